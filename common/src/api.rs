@@ -1,0 +1,223 @@
+//! The bodies of the HTTP API.
+
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use crate::{
+    Json, Key, Name, Timestamp,
+    input::Invalid,
+    job::{Job, JobSpec},
+    run::{RunId, RunState},
+    schedule::Moment,
+    text::keywords,
+};
+
+/// An error, as RFC 9457 describes it.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Problem {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub title: String,
+    pub status: u16,
+    /// The cause and the fix.
+    pub detail: String,
+    /// The fields at fault.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub errors: Vec<Invalid>,
+}
+
+/// A job and where it stands.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct JobView {
+    pub name: Name,
+    #[schema(value_type = JobSpec)]
+    pub definition: Job,
+    /// Rises with each change of the definition.
+    pub revision: u32,
+    pub owner: Option<Name>,
+    pub updated_at: Timestamp,
+    /// By an operator or by the definition.
+    pub paused: bool,
+    /// The operator's pause.
+    pub pause: Option<Pause>,
+    /// The first due time that has not become a run.
+    pub next_at: Option<Timestamp>,
+    /// Runs that wait for a worker, a slot or a retry.
+    pub queued: u64,
+    pub last_run: Option<LastRun>,
+    pub totals: Totals,
+}
+
+/// Who paused a job, and when.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Pause {
+    pub by: String,
+    pub at: Timestamp,
+}
+
+/// How the job's latest run ended.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct LastRun {
+    pub state: RunState,
+    pub finished_at: Timestamp,
+}
+
+/// Every run that a job has finished, also those that history has dropped.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Totals {
+    pub succeeded: u64,
+    pub failed: u64,
+    pub cancelled: u64,
+    pub skipped: u64,
+    pub missed: u64,
+}
+
+/// A page of jobs, in the order of their names.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct JobsQuery {
+    /// The last name of the page before.
+    pub after: Option<Name>,
+    /// Default 1000, at most 10000. A shorter page is the last.
+    pub limit: Option<usize>,
+}
+
+/// Which runs to list.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct RunsQuery {
+    pub state: Option<RunState>,
+    /// Only runs scheduled at or after this time. UTC unless it has an offset.
+    pub since: Option<Moment>,
+    pub key: Option<Key>,
+    /// Default 100, at most 10000.
+    pub limit: Option<usize>,
+}
+
+/// Jobs to create or change.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ApplyRequest<J> {
+    /// Definitions by name.
+    #[schema(value_type = std::collections::BTreeMap<String, JobSpec>)]
+    pub jobs: crate::input::Entries<Name, J>,
+    /// Marks the jobs as this owner's. Jobs of another owner are refused.
+    pub owner: Option<Name>,
+    /// Only say what would happen.
+    #[serde(default)]
+    pub dry_run: bool,
+}
+
+keywords! {
+    /// What a command did to a job.
+    Change {
+        Created = "created",
+        Updated = "updated",
+        Unchanged = "unchanged",
+        Deleted = "deleted",
+        Refused = "refused",
+    }
+}
+
+/// What became of one job.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Applied {
+    pub name: Name,
+    pub change: Change,
+    /// The definition that an update replaces.
+    #[schema(value_type = Option<JobSpec>)]
+    pub before: Option<Job>,
+    /// Why it was refused.
+    pub error: Option<String>,
+}
+
+/// Which job a delete may remove.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct DeleteQuery {
+    /// Only if the job is this owner's.
+    pub owner: Option<Name>,
+}
+
+/// A run to make now.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TriggerRequest {
+    /// Replaces the job's params for this run.
+    pub params: Option<Json>,
+    /// A repeated key gives the first run.
+    pub key: Option<Key>,
+}
+
+/// The run that a trigger made or found.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Triggered {
+    pub run: RunId,
+    /// The key had been used, and this is the run that it made then.
+    pub repeated: bool,
+}
+
+/// A live worker process.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct WorkerView {
+    pub id: String,
+    pub name: String,
+    pub groups: Vec<Name>,
+    pub handlers: Vec<String>,
+    pub shell: bool,
+    pub http: bool,
+    pub slots: u32,
+    /// Slots in use.
+    pub busy: u32,
+    pub draining: bool,
+}
+
+/// The health of the whole namespace.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct Status {
+    /// Whether the answering replica can serve commands.
+    pub ready: bool,
+    /// What is wrong, in words. Empty when all is well.
+    pub problems: Vec<String>,
+    pub partitions: u16,
+    pub replicas: Vec<ReplicaView>,
+    pub workers: usize,
+    pub jobs: u64,
+    pub queued: u64,
+    pub running: u64,
+    /// How many published triggers and inbox entries have been refused.
+    pub refused_total: u64,
+    /// The latest of them, newest first.
+    pub refused: Vec<Refused>,
+}
+
+/// A live scheduler replica.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct ReplicaView {
+    pub id: String,
+    pub host: String,
+    pub pid: u32,
+    pub version: String,
+    /// The partitions whose leases it holds.
+    #[schema(value_type = Vec<u16>)]
+    pub partitions: Vec<u8>,
+    /// NATS messages that it could not read and ignored.
+    pub garbage: u64,
+    /// What was wrong with the last of them.
+    pub last_garbage: Option<String>,
+}
+
+/// A published trigger or inbox entry that could not be carried out.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Refused {
+    pub at: Timestamp,
+    /// The subject or the inbox entry's id.
+    pub source: String,
+    pub error: String,
+    pub key: Option<String>,
+    /// What was sent, cut at 64 KiB.
+    pub body: String,
+}

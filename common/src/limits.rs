@@ -1,0 +1,26 @@
+//! Limits on what users and peers may send. `docs/jobs.md` lists them.
+
+/// The longest name of a namespace, job, group, handler or worker.
+pub const NAME_BYTES: usize = 128;
+/// The longest idempotency key.
+pub const KEY_BYTES: usize = 256;
+/// The largest params or result, as compact JSON.
+pub const JSON_BYTES: usize = 64 * 1024;
+/// The deepest nesting of params or a result.
+pub const JSON_DEPTH: usize = 64;
+/// The largest job definition, as compact JSON.
+pub const DEFINITION_BYTES: usize = 192 * 1024;
+/// The longest shell command.
+pub const SHELL_BYTES: usize = 64 * 1024;
+/// An attempt's error text is cut to this length.
+pub const ERROR_BYTES: usize = 2 * 1024;
+/// The most retries of one run.
+pub const RETRIES: u32 = 100;
+/// The most slots of one worker.
+pub const SLOTS: u32 = 10_000;
+/// The largest HTTP request body.
+pub const BODY_BYTES: usize = 8 * 1024 * 1024;
+/// The most items in one bulk request or one page of a listing.
+pub const BATCH_ITEMS: usize = 10_000;
+/// Batches are split at this size, which leaves one more item room under the 1 MiB that NATS allows.
+pub const MESSAGE_BYTES: usize = 512 * 1024;

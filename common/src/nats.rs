@@ -1,0 +1,141 @@
+//! NATS subjects, and the connection that schedulers and workers make.
+
+use std::{
+    str::FromStr,
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
+
+use async_nats::{Client, ConnectOptions, Event, ServerAddr};
+use percent_encoding::percent_decode_str;
+
+use crate::{Name, net, wire::ProcessId};
+
+/// The header that carries an idempotency key.
+pub const KEY_HEADER: &str = "Tickwheel-Key";
+pub const DEFAULT_URL: &str = "nats://127.0.0.1:4222";
+
+/// The subjects of one namespace.
+#[derive(Clone, Debug)]
+pub struct Subjects(pub Name);
+
+impl Subjects {
+    /// Offers to a group's queue.
+    pub fn offer(&self, group: &Name) -> String {
+        format!("{}.offer.{group}", self.0)
+    }
+
+    /// Orders to one worker.
+    pub fn worker(&self, worker: ProcessId) -> String {
+        format!("{}.worker.{worker:016x}", self.0)
+    }
+
+    /// Orders to every worker.
+    pub fn all_workers(&self) -> String {
+        format!("{}.worker.all", self.0)
+    }
+
+    /// Reports to one replica.
+    pub fn report(&self, replica: ProcessId) -> String {
+        format!("{}.report.{replica:016x}", self.0)
+    }
+
+    /// Reports to every replica.
+    pub fn report_to_all(&self) -> String {
+        format!("{}.report.all", self.0)
+    }
+
+    /// Commands that one replica forwards to another.
+    pub fn command(&self, replica: ProcessId) -> String {
+        format!("{}.command.{replica:016x}", self.0)
+    }
+
+    /// Replicas' signs of life.
+    pub fn beacon(&self) -> String {
+        format!("{}.beacon", self.0)
+    }
+
+    /// What precedes the job's name in a stored trigger.
+    pub fn trigger_prefix(&self) -> String {
+        format!("{}.trigger.", self.0)
+    }
+
+    /// What precedes the job's name in a trigger that is answered.
+    pub fn call_prefix(&self) -> String {
+        format!("{}.call.", self.0)
+    }
+}
+
+/// One or more NATS servers, written as URLs with commas between them. They show without credentials.
+#[derive(Clone)]
+pub struct NatsUrl(Vec<ServerAddr>);
+
+impl FromStr for NatsUrl {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        text.split(',').map(|url| url.trim().parse()).collect::<Result<_, _>>().map(Self).map_err(|_| {
+            format!(
+                "{:?} is not a NATS URL; write nats://[USER:PASSWORD@]HOST:PORT or tls://…, with special characters \
+                 in the password percent-encoded",
+                net::redact(text)
+            )
+        })
+    }
+}
+
+impl std::fmt::Display for NatsUrl {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let urls: Vec<_> = self.0.iter().map(|at| format!("{}://{}:{}", at.scheme(), at.host(), at.port())).collect();
+        f.write_str(&urls.join(","))
+    }
+}
+
+impl NatsUrl {
+    /// Returns a client at once. It connects, and reconnects, for as long as it lives, and logs why it cannot.
+    pub async fn connect(&self, client_name: &str) -> Result<Client, async_nats::ConnectError> {
+        net::install_tls();
+        let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let options = match self.0.iter().find_map(|at| Some((at.username()?, at.password()))) {
+            Some((user, Some(password))) => ConnectOptions::with_user_and_password(decode(user), decode(password)),
+            Some((token, None)) => ConnectOptions::with_token(decode(token)),
+            None => ConnectOptions::new(),
+        };
+        let log = Arc::new(EventLog { server: self.to_string(), last_warning: Mutex::default() });
+        // The library logs the addresses that it is given.
+        let servers: Vec<String> = log.server.split(',').map(str::to_owned).collect();
+        options
+            .name(client_name)
+            .retry_on_initial_connect()
+            // A worker has to be back before its attempts count as lost.
+            .reconnect_delay_callback(|attempts| Duration::from_millis((attempts as u64).saturating_sub(1).min(5) * 50))
+            .connection_timeout(Duration::from_secs(2))
+            .ping_interval(Duration::from_secs(1))
+            .event_callback(move |event| {
+                log.note(&event);
+                async {}
+            })
+            .connect(servers)
+            .await
+    }
+}
+
+struct EventLog {
+    server: String,
+    last_warning: Mutex<Option<Instant>>,
+}
+
+impl EventLog {
+    fn note(&self, event: &Event) {
+        let mut last_warning = self.last_warning.lock().expect("logging does not panic");
+        match event {
+            Event::Connected if last_warning.take().is_some() => tracing::info!("connected to NATS at {}", self.server),
+            Event::Connected | Event::Draining | Event::Closed => {}
+            _ if last_warning.is_some_and(|at| at.elapsed() < Duration::from_secs(10)) => {}
+            _ => {
+                *last_warning = Some(Instant::now());
+                tracing::warn!("cannot use NATS at {}: {event}; still trying", self.server);
+            }
+        }
+    }
+}

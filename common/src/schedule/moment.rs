@@ -1,0 +1,134 @@
+//! A time as people write it.
+
+use std::{fmt, str::FromStr};
+
+use chrono::{DateTime, Datelike, FixedOffset, MappedLocalTime, NaiveDate, NaiveDateTime, NaiveTime, SecondsFormat};
+
+use super::Zone;
+use crate::{Timestamp, shorten, text::serde_as_text};
+
+/// A time with an offset, or a local time that a zone turns into an instant.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Moment {
+    Exact(DateTime<FixedOffset>),
+    Local(NaiveDateTime),
+}
+
+impl Moment {
+    /// The instant. A local time that `zone` skips or repeats is refused, as a guess could be an hour off.
+    pub fn resolve(self, zone: Zone) -> Result<Timestamp, String> {
+        let local = match self {
+            Self::Exact(time) => return Ok(time.into()),
+            Self::Local(local) => local,
+        };
+        match local.and_local_timezone(zone.0) {
+            MappedLocalTime::Single(time) => Ok(time.into()),
+            MappedLocalTime::Ambiguous(first, second) => Err(format!(
+                "{local} happens twice in {zone}, as the clocks go back; write {} or {}",
+                first.to_rfc3339(),
+                second.to_rfc3339()
+            )),
+            MappedLocalTime::None => {
+                Err(format!("{local} does not exist in {zone}, as the clocks go forward; write a time outside the gap"))
+            }
+        }
+    }
+}
+
+impl From<Timestamp> for Moment {
+    fn from(time: Timestamp) -> Self {
+        Self::Exact(time.to_utc().fixed_offset())
+    }
+}
+
+impl fmt::Display for Moment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exact(time) => f.write_str(&time.to_rfc3339_opts(SecondsFormat::AutoSi, true)),
+            Self::Local(time) => write!(f, "{time:?}"),
+        }
+    }
+}
+
+impl FromStr for Moment {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let shown = shorten(text, 40);
+        let tidy =
+            text.trim().to_uppercase().replace("UTC", "Z").replace("GMT", "Z").replace('/', "-").replace('T', " ");
+        let year_first = tidy.find(|c: char| !c.is_ascii_digit()) == Some(4);
+        let moment = year_first.then(|| read(&tidy)).flatten().ok_or_else(|| {
+            format!(
+                "{shown:?} is not a time that can be read without guessing; write the year first, like \
+                 2027-03-01T09:00:00Z, or 2027-03-01 09:00 for local time"
+            )
+        })?;
+        let year = match moment {
+            Self::Exact(time) => time.year(),
+            Self::Local(time) => time.year(),
+        };
+        if (1970..9999).contains(&year) {
+            Ok(moment)
+        } else {
+            Err(format!("{shown:?} is outside the years 1970 to 9998; check the year"))
+        }
+    }
+}
+
+fn read(text: &str) -> Option<Moment> {
+    let (date, rest) = NaiveDate::parse_and_remainder(text, "%Y-%m-%d").ok()?;
+    if rest.is_empty() {
+        return Some(Moment::Local(date.and_time(NaiveTime::MIN)));
+    }
+    let (time, offset) = [" %I:%M:%S%.f %p", " %I:%M %p", " %H:%M:%S%.f", " %H:%M"]
+        .iter()
+        .find_map(|format| NaiveTime::parse_and_remainder(rest, format).ok())?;
+    let local = date.and_time(time);
+    if offset.is_empty() {
+        return Some(Moment::Local(local));
+    }
+    DateTime::parse_from_str(&format!("{local}{offset}"), "%Y-%m-%d %H:%M:%S%.f %#z").ok().map(Moment::Exact)
+}
+
+serde_as_text!(Moment, "a time like \"2027-03-01T09:00:00Z\", or without an offset for the job's zone");
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn in_berlin(text: &str) -> Result<String, String> {
+        text.parse::<Moment>()?.resolve("Europe/Berlin".parse()?).map(|time| time.to_string())
+    }
+
+    #[test]
+    fn spellings_of_one_time_agree() {
+        let spellings = [
+            "2027-03-01T14:00:00Z",
+            "2027-03-01t14:00:00.000z",
+            "2027-03-01 14:00 UTC",
+            "2027-03-01 15:00",
+            "2027/3/1 3:00 pm",
+            "2027-03-01T22:00:00+08:00",
+            "2027-03-01 09:00:00 -0500",
+            "2027-03-01T16:00+02",
+        ];
+        for text in spellings {
+            assert_eq!(in_berlin(text).as_deref(), Ok("2027-03-01T14:00:00Z"), "{text}");
+        }
+    }
+
+    #[test]
+    fn nothing_is_guessed() {
+        let cases = [
+            ("01/03/2027 09:00", "year first"),
+            ("27-03-01", "year first"),
+            ("2027-03-01 09:00 CST", "year first"),
+            ("2027-03-28 02:30", "does not exist"),
+            ("2027-10-31 02:30", "2027-10-31T02:30:00+02:00 or 2027-10-31T02:30:00+01:00"),
+        ];
+        for (text, reason) in cases {
+            assert!(in_berlin(text).unwrap_err().contains(reason), "{text}");
+        }
+    }
+}

@@ -1,0 +1,282 @@
+//! The messages between schedulers and workers. `docs/protocol.md` specifies them.
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use smol_str::SmolStr;
+
+use crate::{
+    Json, Key, Name, Timestamp, limits,
+    run::{AttemptState, RunId},
+    text::keywords,
+};
+
+/// The protocol version. New optional fields do not change it.
+pub const VERSION: u32 = 1;
+
+/// Identifies a process: random, and never used again.
+pub type ProcessId = u64;
+/// Identifies a claim within its worker process. Tokens rise.
+pub type Token = u64;
+
+#[derive(Serialize, Deserialize)]
+struct Envelope<T> {
+    v: u32,
+    body: T,
+}
+
+/// Encodes a message as a MessagePack map with the protocol version.
+pub fn encode(message: &impl Serialize) -> Vec<u8> {
+    rmp_serde::to_vec_named(&Envelope { v: VERSION, body: message }).expect("messages hold only encodable types")
+}
+
+/// Decodes what [`encode`] wrote, or says why it cannot.
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
+    let mut decoder = rmp_serde::Deserializer::from_read_ref(bytes);
+    decoder.set_max_depth(32);
+    match Envelope::<T>::deserialize(&mut decoder).map_err(|cause| crate::shorten(&cause.to_string(), 200))? {
+        Envelope { v: VERSION, body } => Ok(body),
+        Envelope { v, .. } => Err(format!("protocol version {v}, where this release speaks {VERSION}")),
+    }
+}
+
+/// Splits `items` into batches that each fit a NATS message.
+pub fn split_by_size<T>(items: Vec<T>, size: impl Fn(&T) -> usize) -> Vec<Vec<T>> {
+    if items.iter().map(&size).sum::<usize>() <= limits::MESSAGE_BYTES {
+        return vec![items];
+    }
+    let (mut batches, mut batch, mut bytes) = (Vec::new(), Vec::new(), 0);
+    for item in items {
+        if bytes > limits::MESSAGE_BYTES {
+            batches.push(std::mem::take(&mut batch));
+            bytes = 0;
+        }
+        bytes += size(&item);
+        batch.push(item);
+    }
+    batches.push(batch);
+    batches
+}
+
+/// What a worker must have to take a run.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Capability {
+    Handler(SmolStr),
+    Shell,
+    Http,
+}
+
+impl std::fmt::Display for Capability {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Handler(name) => write!(f, "handler {name:?}"),
+            Self::Shell => f.write_str("shell jobs"),
+            Self::Http => f.write_str("HTTP jobs"),
+        }
+    }
+}
+
+/// What a run does.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Action {
+    Handler(SmolStr),
+    Shell { command: SmolStr },
+    Http { url: SmolStr, method: Method },
+}
+
+impl Action {
+    pub fn capability(&self) -> Capability {
+        match self {
+            Self::Handler(name) => Capability::Handler(name.clone()),
+            Self::Shell { .. } => Capability::Shell,
+            Self::Http { .. } => Capability::Http,
+        }
+    }
+}
+
+keywords! {
+    /// The method of an HTTP job.
+    Method {
+        Get = "GET",
+        Head = "HEAD",
+        Post = "POST",
+        Put = "PUT",
+        Patch = "PATCH",
+        Delete = "DELETE",
+    }
+}
+
+/// A scheduler's message to workers.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Orders {
+    /// The sender, to which claims and results go first.
+    pub replica: ProcessId,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub offer: Option<Offer>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub grants: Vec<Grant>,
+    /// Claims that will not be granted.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub refused: Vec<Token>,
+    /// Results that need not be sent again.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub confirmed: Vec<Token>,
+    /// Attempts to stop.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub stop: Vec<Token>,
+    /// Asks for a heartbeat now.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub roll_call: bool,
+}
+
+/// Runs that a worker may claim. It is only a hint.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Offer {
+    pub id: u64,
+    pub needs: Capability,
+    pub runs: Vec<RunId>,
+}
+
+/// Leave to start one attempt, with all that it needs.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Grant {
+    pub token: Token,
+    /// The grant is void after this reading of the worker's own clock, as the attempt may have been given up by then.
+    pub start_by: u64,
+    pub attempt: u32,
+    pub job: Name,
+    pub scheduled_at: Timestamp,
+    pub action: Action,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub params: Option<Json>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<Key>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timeout_ms: Option<u64>,
+}
+
+impl Grant {
+    /// At least the encoded size.
+    pub fn size(&self) -> usize {
+        let action = match &self.action {
+            Action::Handler(text) | Action::Shell { command: text } | Action::Http { url: text, .. } => text.len(),
+        };
+        let key = self.key.as_ref().map_or(0, |key| key.as_str().len());
+        160 + self.job.as_str().len() + action + key + self.params.as_ref().map_or(0, |params| params.as_str().len())
+    }
+}
+
+/// A worker's message to schedulers.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Report {
+    pub worker: ProcessId,
+    /// Rises with each report, so that a delayed one does not replace newer figures.
+    pub seq: u64,
+    /// Milliseconds on the worker's monotonic clock.
+    pub clock: u64,
+    /// Slots that are neither claimed nor running.
+    pub free: u32,
+    /// Whether the worker is in its queue groups.
+    pub listening: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub answers: Vec<Answer>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub claims: Vec<Claim>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub results: Vec<Finish>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub heartbeat: Option<Heartbeat>,
+}
+
+/// Closes an offer. Its runs that the same report does not claim are declined.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Answer {
+    pub offer: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub declined: Option<Decline>,
+}
+
+keywords! {
+    /// Why a worker did not claim all of an offer.
+    Decline {
+        Full = "full",
+        Draining = "draining",
+        Unable = "unable",
+    }
+}
+
+/// A slot reserved for a run.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Claim {
+    pub run: RunId,
+    pub token: Token,
+}
+
+/// How an attempt ended.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Finish {
+    pub run: RunId,
+    pub token: Token,
+    pub state: AttemptState,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// JSON text.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub result: Option<String>,
+}
+
+impl Finish {
+    /// At least the encoded size.
+    pub fn size(&self) -> usize {
+        80 + self.error.as_ref().map_or(0, String::len) + self.result.as_ref().map_or(0, String::len)
+    }
+}
+
+/// Who a worker is and everything that it holds.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Heartbeat {
+    pub profile: Profile,
+    pub draining: bool,
+    /// The worker's last message.
+    pub gone: bool,
+    /// Every token below this one that is in none of the lists is over.
+    pub next_token: Token,
+    pub claimed: Vec<Token>,
+    pub running: Vec<Claim>,
+    pub finished: Vec<Token>,
+}
+
+/// What a worker process can do.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Profile {
+    pub name: SmolStr,
+    pub groups: Vec<Name>,
+    pub can_run: Vec<Capability>,
+    pub slots: u32,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn another_version_is_refused_by_number() {
+        let bytes = rmp_serde::to_vec_named(&Envelope { v: 2, body: Orders::default() }).unwrap();
+        assert!(decode::<Orders>(&bytes).unwrap_err().contains("protocol version 2"));
+    }
+
+    #[test]
+    fn deep_nesting_is_refused_without_exhausting_the_stack() {
+        let mut bytes = b"\x81\xa1x".to_vec();
+        bytes.resize(500_000, 0x91);
+        assert!(decode::<Report>(&bytes).is_err());
+    }
+
+    #[test]
+    fn batches_fit_a_message_and_keep_their_order() {
+        let batches = split_by_size((0..20).collect(), |_| 200_000);
+        assert!(batches.iter().all(|batch| batch.len() <= 3));
+        assert_eq!(batches.concat(), (0..20).collect::<Vec<_>>());
+    }
+}

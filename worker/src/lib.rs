@@ -1,0 +1,42 @@
+//! Runs tickwheel jobs in your own program. A worker speaks only NATS.
+//!
+//! ```no_run
+//! use tickwheel_worker::{Context, Result, Worker};
+//!
+//! async fn charge(context: Context, customer: u64) -> Result<()> {
+//!     println!("charging {customer} in run {}", context.run_id());
+//!     Ok(())
+//! }
+//!
+//! #[tokio::main]
+//! async fn main() -> Result<()> {
+//!     Ok(Worker::from_env().group("billing").handler("charge", charge).run().await?)
+//! }
+//! ```
+//!
+//! An attempt starts at most once. But a worker that is cut off may still be running an attempt that the scheduler has
+//! given up and started again elsewhere, so guard writes that must not repeat with [`Context::run_id`] and
+//! [`Context::attempt`].
+
+mod context;
+mod handlers;
+#[cfg(feature = "http")]
+mod http;
+mod link;
+mod machine;
+#[cfg(feature = "shell")]
+pub mod process_group;
+#[cfg(feature = "shell")]
+mod shell;
+mod worker;
+
+/// What a handler returns. An error fails the attempt, and its text is recorded.
+pub use anyhow::Result;
+/// The params of a handler that takes none.
+pub use serde::de::IgnoredAny as NoParams;
+pub use tickwheel_common::{Timestamp, run::RunId};
+
+pub use crate::{
+    context::Context,
+    worker::{Error, Worker},
+};

@@ -1,0 +1,189 @@
+//! Connects the worker's machine to NATS and to the handlers.
+//!
+//! It has a thread to itself, so handlers that block theirs stop neither heartbeats nor timeouts.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Result;
+use async_nats::{Client, Subscriber, connection::State};
+use foldhash::HashMap;
+use futures_util::{FutureExt, StreamExt, stream::SelectAll};
+use tickwheel_common::{
+    Name,
+    nats::{NatsUrl, Subjects},
+    run::RunId,
+    wire::{self, Grant, ProcessId, Profile, Report, Token},
+};
+use tokio::{runtime::Handle, sync::mpsc, time::Instant};
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+
+use crate::{
+    Context,
+    handlers::{self, Handlers},
+    machine::{Effect, Ending, Machine},
+};
+
+const QUEUE_GROUP: &str = "workers";
+/// How long stopped attempts have, after their grace, to get their results confirmed.
+const LAST_WORDS: Duration = Duration::from_secs(3);
+const CONNECTION_CHECK_MS: u64 = 10;
+
+/// All that the link needs from the worker's builder.
+pub(crate) struct Setup {
+    pub nats: NatsUrl,
+    pub subjects: Subjects,
+    pub profile: Profile,
+    pub handlers: Handlers,
+    pub grace: Duration,
+    /// Where the handlers run.
+    pub runtime: Handle,
+    pub drain: CancellationToken,
+    pub abandon: CancellationToken,
+}
+
+struct Link {
+    setup: Setup,
+    client: Client,
+    name: Arc<str>,
+    queues: SelectAll<Subscriber>,
+    attempts: HashMap<Token, Context>,
+    ended: mpsc::UnboundedSender<(Token, Ending)>,
+    garbage: u64,
+}
+
+/// Serves until the drain is over.
+pub(crate) async fn serve(setup: Setup) -> Result<()> {
+    let id: ProcessId = rand::random();
+    let client = setup.nats.connect(&format!("tickwheel worker {}", setup.profile.name)).await?;
+    let (own, all) = (setup.subjects.worker(id), setup.subjects.all_workers());
+    let mut orders = futures_util::stream::select(client.subscribe(own).await?, client.subscribe(all).await?);
+    let mut machine = Machine::new(id, setup.profile.clone());
+    let (ended, mut endings) = mpsc::unbounded_channel();
+    let (mut drain, mut abandon) = (
+        Box::pin(setup.drain.clone().cancelled_owned().fuse()),
+        Box::pin(setup.abandon.clone().cancelled_owned().fuse()),
+    );
+    let name = setup.profile.name.as_str().into();
+    let mut link =
+        Link { setup, client, name, queues: SelectAll::new(), attempts: HashMap::default(), ended, garbage: 0 };
+
+    let began = Instant::now();
+    let now = || began.elapsed().as_millis() as u64;
+    let (mut connected, mut exit_at, mut batch) = (false, u64::MAX, Vec::new());
+    while !machine.is_drained() && now() < exit_at {
+        if !std::mem::replace(&mut connected, link.is_connected()) && connected {
+            machine.announce(now());
+        }
+        for effect in machine.poll(now()) {
+            link.carry_out(effect).await?;
+        }
+        let wake_at = machine.wake_at().min(if connected { exit_at } else { now() + CONNECTION_CHECK_MS });
+        let mut message = tokio::select! {
+            Some(message) = orders.next() => Some(message),
+            Some(message) = link.queues.next() => Some(message),
+            _ = endings.recv_many(&mut batch, usize::MAX) => None,
+            () = tokio::time::sleep_until(began + Duration::from_millis(wake_at)) => None,
+            () = &mut drain => {
+                tracing::info!(running = link.attempts.len(), "draining: taking no more runs");
+                machine.drain(now());
+                None
+            }
+            () = &mut abandon => {
+                machine.abandon(now());
+                exit_at = now() + (link.setup.grace + LAST_WORDS).as_millis() as u64;
+                None
+            }
+        };
+        // Everything that has arrived goes into one report.
+        batch.extend(std::iter::from_fn(|| endings.try_recv().ok()));
+        for (token, ending) in batch.drain(..) {
+            link.log_ending(token, &ending);
+            machine.on_ended(now(), token, ending);
+        }
+        while let Some(next) = message
+            .take()
+            .or_else(|| orders.next().now_or_never().flatten())
+            .or_else(|| link.queues.next().now_or_never().flatten())
+        {
+            match wire::decode(&next.payload) {
+                Ok(orders) => machine.on_orders(now(), orders),
+                Err(cause) => link.count_garbage(&next.subject, &cause),
+            }
+        }
+    }
+    link.send(None, &machine.farewell(now())).await;
+    let _unsent = tokio::time::timeout(Duration::from_secs(1), link.client.flush()).await;
+    Ok(())
+}
+
+impl Link {
+    fn is_connected(&self) -> bool {
+        self.client.connection_state() == State::Connected
+    }
+
+    async fn carry_out(&mut self, effect: Effect) -> Result<()> {
+        match effect {
+            Effect::Send(to, report) => self.send(to, &report).await,
+            Effect::Start(run, grant) => self.start(run, grant),
+            Effect::Stop(token) => {
+                if let Some(context) = self.attempts.get(&token) {
+                    context.stop().cancel();
+                }
+            }
+            Effect::Listen(true) => {
+                let subject = |group: &Name| self.setup.subjects.offer(group);
+                for subject in self.setup.profile.groups.iter().map(subject) {
+                    self.queues.push(self.client.queue_subscribe(subject, QUEUE_GROUP.to_owned()).await?);
+                }
+            }
+            // Draining, not dropping, so that offers which have arrived are still declined.
+            Effect::Listen(false) => {
+                for queue in &mut self.queues {
+                    queue.drain().await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Any report may be lost, so none is queued for a connection that is down.
+    async fn send(&self, to: Option<ProcessId>, report: &Report) {
+        let subjects = &self.setup.subjects;
+        let subject = to.map_or_else(|| subjects.report_to_all(), |replica| subjects.report(replica));
+        if self.is_connected()
+            && let Err(error) = self.client.publish(subject, wire::encode(report).into()).await
+        {
+            tracing::warn!("cannot send a report: {error}");
+        }
+    }
+
+    fn start(&mut self, run: RunId, grant: Grant) {
+        let token = grant.token;
+        let span = tracing::info_span!("attempt", job = %grant.job, %run, attempt = grant.attempt);
+        let handler = self.setup.handlers.get(&grant.action.capability()).cloned();
+        let context = Context::new(run, grant, self.name.clone());
+        self.attempts.insert(token, context.clone());
+        let (ended, grace) = (self.ended.clone(), self.setup.grace);
+        self.setup.runtime.spawn(async move {
+            let _link_gone = ended.send((token, handlers::attempt(handler, context, grace).instrument(span).await));
+        });
+    }
+
+    fn log_ending(&mut self, token: Token, ending: &Ending) {
+        let Some(context) = self.attempts.remove(&token) else { return };
+        let (job, run, attempt) = (context.job(), context.run_id(), context.attempt());
+        match ending {
+            Ending::Succeeded(_) => tracing::debug!(job, %run, attempt, "succeeded"),
+            Ending::Failed(error) => tracing::warn!(job, %run, attempt, error, "failed"),
+            Ending::Stopped => tracing::warn!(job, %run, attempt, "stopped"),
+        }
+    }
+
+    fn count_garbage(&mut self, subject: &str, cause: &str) {
+        self.garbage += 1;
+        if self.garbage.is_power_of_two() {
+            tracing::warn!(subject, cause, total = self.garbage, "ignored a message that cannot be read");
+        }
+    }
+}

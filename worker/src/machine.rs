@@ -1,0 +1,303 @@
+//! The worker's side of the protocol, without I/O. Times are milliseconds on the worker's monotonic clock.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use foldhash::HashMap;
+use tickwheel_common::{
+    Json, limits,
+    run::{AttemptState, RunId},
+    shorten,
+    wire::{
+        Answer, Claim, Decline, Finish, Grant, Heartbeat, Offer, Orders, ProcessId, Profile, Report, Token,
+        split_by_size,
+    },
+};
+
+const HEARTBEAT_MS: u64 = 1000;
+const RESEND_MS: u64 = 250;
+/// Leaving and joining the queue group costs NATS more than a declined offer, so a short spell of being full stays in.
+const LEAVE_AFTER_MS: u64 = 50;
+/// With this many results unconfirmed the worker takes nothing more, which keeps a heartbeat within one message.
+const MOST_UNCONFIRMED: usize = 20_000;
+
+/// What the machine asks of its surroundings.
+#[derive(Debug)]
+pub(crate) enum Effect {
+    /// To one replica, or to all.
+    Send(Option<ProcessId>, Report),
+    Start(RunId, Grant),
+    Stop(Token),
+    /// Join or leave the queue groups.
+    Listen(bool),
+}
+
+/// How a handler ended.
+#[derive(Debug)]
+pub(crate) enum Ending {
+    Succeeded(Option<Json>),
+    Failed(String),
+    /// Because it was asked to.
+    Stopped,
+}
+
+struct Running {
+    run: RunId,
+    granted_by: ProcessId,
+    deadline: Option<u64>,
+    /// What the attempt is recorded as, and why, once it has been asked to stop.
+    stopping: Option<(AttemptState, &'static str)>,
+}
+
+#[derive(Default)]
+struct Draft {
+    answers: Vec<Answer>,
+    claims: Vec<Claim>,
+    results: Vec<Finish>,
+}
+
+pub(crate) struct Machine {
+    id: ProcessId,
+    profile: Profile,
+    seq: u64,
+    next_token: Token,
+    /// Each with the time that it was last sent.
+    claimed: HashMap<Token, (RunId, u64)>,
+    running: HashMap<Token, Running>,
+    finished: HashMap<Token, (Finish, u64)>,
+    deadlines: BTreeSet<(u64, Token)>,
+    drafts: BTreeMap<Option<ProcessId>, Draft>,
+    effects: Vec<Effect>,
+    listening: bool,
+    full_since: Option<u64>,
+    /// Some replica has been told that no slot is free, and will offer nothing until it hears otherwise.
+    said_full: bool,
+    draining: bool,
+    heartbeat_at: u64,
+    resend_at: u64,
+}
+
+impl Machine {
+    pub fn new(id: ProcessId, profile: Profile) -> Self {
+        Self {
+            id,
+            profile,
+            seq: 0,
+            next_token: 1,
+            claimed: HashMap::default(),
+            running: HashMap::default(),
+            finished: HashMap::default(),
+            deadlines: BTreeSet::new(),
+            drafts: BTreeMap::new(),
+            effects: Vec::new(),
+            listening: false,
+            full_since: None,
+            said_full: false,
+            draining: false,
+            heartbeat_at: 0,
+            resend_at: 0,
+        }
+    }
+
+    pub fn on_orders(&mut self, now: u64, orders: Orders) {
+        for token in orders.refused {
+            self.claimed.remove(&token);
+        }
+        for token in orders.confirmed {
+            self.finished.remove(&token);
+        }
+        for grant in orders.grants {
+            self.start(now, orders.replica, grant);
+        }
+        for token in orders.stop {
+            self.stop(token, AttemptState::Cancelled, "the scheduler stopped the attempt");
+        }
+        if let Some(offer) = orders.offer {
+            self.claim(now, orders.replica, offer);
+        }
+        if orders.roll_call {
+            self.announce(now);
+        }
+    }
+
+    /// Tells every replica everything, for one that may not have heard it.
+    pub fn announce(&mut self, now: u64) {
+        self.heartbeat_at = now;
+        self.resend(now, 0);
+    }
+
+    fn claim(&mut self, now: u64, replica: ProcessId, offer: Offer) {
+        let able = self.profile.can_run.contains(&offer.needs);
+        let room = if able { self.free() as usize } else { 0 };
+        let declined = (room < offer.runs.len()).then_some(match (able, self.draining) {
+            (false, _) => Decline::Unable,
+            (true, true) => Decline::Draining,
+            (true, false) => Decline::Full,
+        });
+        let draft = self.drafts.entry(Some(replica)).or_default();
+        draft.answers.push(Answer { offer: offer.id, declined });
+        for run in offer.runs.into_iter().take(room) {
+            self.claimed.insert(self.next_token, (run, now));
+            draft.claims.push(Claim { run, token: self.next_token });
+            self.next_token += 1;
+        }
+    }
+
+    fn start(&mut self, now: u64, granted_by: ProcessId, grant: Grant) {
+        // The claim of a void grant stays, and sending it again brings a fresh grant or a refusal.
+        if now > grant.start_by {
+            return;
+        }
+        // Taking the token out is what keeps a repeated grant from starting anything.
+        let Some((run, _)) = self.claimed.remove(&grant.token) else { return };
+        let deadline = grant.timeout_ms.map(|timeout| now.saturating_add(timeout));
+        self.deadlines.extend(deadline.map(|deadline| (deadline, grant.token)));
+        self.running.insert(grant.token, Running { run, granted_by, deadline, stopping: None });
+        self.effects.push(Effect::Start(run, grant));
+    }
+
+    fn stop(&mut self, token: Token, state: AttemptState, why: &'static str) {
+        if let Some(running @ Running { stopping: None, .. }) = self.running.get_mut(&token) {
+            running.stopping = Some((state, why));
+            self.effects.push(Effect::Stop(token));
+        }
+    }
+
+    pub fn on_ended(&mut self, now: u64, token: Token, ending: Ending) {
+        let Some(running) = self.running.remove(&token) else { return };
+        if let Some(deadline) = running.deadline {
+            self.deadlines.remove(&(deadline, token));
+        }
+        let (state, error, result) = match ending {
+            Ending::Succeeded(result) => (AttemptState::Succeeded, None, result.map(|json| json.to_string())),
+            Ending::Failed(error) => (AttemptState::Failed, Some(shorten(&error, limits::ERROR_BYTES)), None),
+            Ending::Stopped => {
+                let (state, why) = running.stopping.unwrap_or((AttemptState::Lost, "the handler was dropped"));
+                (state, Some(why.to_owned()), None)
+            }
+        };
+        let finish = Finish { run: running.run, token, state, error, result };
+        self.drafts.entry(Some(running.granted_by)).or_default().results.push(finish.clone());
+        self.finished.insert(token, (finish, now));
+    }
+
+    /// Takes no more runs. What has been claimed still runs.
+    pub fn drain(&mut self, now: u64) {
+        self.draining = true;
+        self.heartbeat_at = now;
+    }
+
+    /// Ends the drain early: gives back the claims and stops the attempts, which are recorded as lost.
+    pub fn abandon(&mut self, now: u64) {
+        self.drain(now);
+        self.claimed.clear();
+        for token in self.running.keys().copied().collect::<Vec<_>>() {
+            self.stop(token, AttemptState::Lost, "the worker shut down before the attempt ended");
+        }
+    }
+
+    /// Whether a drain is over: nothing runs and every result is confirmed.
+    pub fn is_drained(&self) -> bool {
+        self.draining && self.claimed.is_empty() && self.running.is_empty() && self.finished.is_empty()
+    }
+
+    /// The last report.
+    pub fn farewell(&mut self, now: u64) -> Report {
+        let heartbeat = Heartbeat { gone: true, ..self.heartbeat() };
+        Report { heartbeat: Some(heartbeat), ..self.report(now) }
+    }
+
+    /// When [`poll`](Self::poll) next has something to do, if nothing happens before.
+    pub fn wake_at(&self) -> u64 {
+        let waiting = !self.claimed.is_empty() || !self.finished.is_empty();
+        let leave_at = self.full_since.filter(|_| self.listening).map(|since| since + LEAVE_AFTER_MS);
+        let timeout_at = self.deadlines.first().map(|&(deadline, _)| deadline);
+        [waiting.then_some(self.resend_at), leave_at, timeout_at]
+            .into_iter()
+            .flatten()
+            .fold(self.heartbeat_at, u64::min)
+    }
+
+    pub fn poll(&mut self, now: u64) -> Vec<Effect> {
+        while let Some(&(_, token)) = self.deadlines.first().filter(|&&(deadline, _)| deadline <= now) {
+            self.deadlines.pop_first();
+            self.stop(token, AttemptState::TimedOut, "the attempt took longer than the job's timeout");
+        }
+        if now >= self.resend_at {
+            self.resend(now, RESEND_MS);
+        }
+        let full = self.free() == 0;
+        self.full_since = full.then(|| self.full_since.unwrap_or(now));
+        let listen =
+            !full || self.listening && !self.draining && self.full_since.is_some_and(|at| now < at + LEAVE_AFTER_MS);
+        if listen != self.listening || self.said_full && !full {
+            self.drafts.entry(None).or_default();
+        }
+        if listen != std::mem::replace(&mut self.listening, listen) {
+            self.effects.push(Effect::Listen(listen));
+        }
+        if now >= self.heartbeat_at {
+            self.heartbeat_at = now + HEARTBEAT_MS;
+            let report = Report { heartbeat: Some(self.heartbeat()), ..self.report(now) };
+            self.effects.push(Effect::Send(None, report));
+        }
+        for (to, mut draft) in std::mem::take(&mut self.drafts) {
+            for results in split_by_size(draft.results, Finish::size) {
+                let (answers, claims) = (std::mem::take(&mut draft.answers), std::mem::take(&mut draft.claims));
+                let report = Report { answers, claims, results, ..self.report(now) };
+                self.effects.push(Effect::Send(to, report));
+            }
+        }
+        self.said_full = full;
+        std::mem::take(&mut self.effects)
+    }
+
+    /// Sends to all replicas what has gone unanswered for `age`, as its partition may have a new holder.
+    fn resend(&mut self, now: u64, age: u64) {
+        self.resend_at = now + RESEND_MS / 2;
+        for (&token, (run, sent_at)) in self.claimed.iter_mut().filter(|(_, (_, sent_at))| *sent_at + age <= now) {
+            *sent_at = now;
+            self.drafts.entry(None).or_default().claims.push(Claim { run: *run, token });
+        }
+        for (finish, sent_at) in self.finished.values_mut().filter(|(_, sent_at)| *sent_at + age <= now) {
+            *sent_at = now;
+            self.drafts.entry(None).or_default().results.push(finish.clone());
+        }
+    }
+
+    fn free(&self) -> u32 {
+        if self.draining || self.finished.len() >= MOST_UNCONFIRMED {
+            return 0;
+        }
+        self.profile.slots - (self.claimed.len() + self.running.len()) as u32
+    }
+
+    fn report(&mut self, now: u64) -> Report {
+        self.seq += 1;
+        Report {
+            worker: self.id,
+            seq: self.seq,
+            clock: now,
+            free: self.free(),
+            listening: self.listening,
+            answers: Vec::new(),
+            claims: Vec::new(),
+            results: Vec::new(),
+            heartbeat: None,
+        }
+    }
+
+    fn heartbeat(&self) -> Heartbeat {
+        Heartbeat {
+            profile: self.profile.clone(),
+            draining: self.draining,
+            gone: false,
+            next_token: self.next_token,
+            claimed: self.claimed.keys().copied().collect(),
+            running: self.running.iter().map(|(&token, running)| Claim { run: running.run, token }).collect(),
+            finished: self.finished.keys().copied().collect(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

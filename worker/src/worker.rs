@@ -1,0 +1,213 @@
+//! Setting a worker up and running it.
+
+use std::time::Duration;
+
+use serde::{Serialize, de::DeserializeOwned};
+use tickwheel_common::{
+    Name, limits,
+    nats::{self, Subjects},
+    process::{on_own_thread, on_signals},
+    wire::{Capability, Profile},
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    Context,
+    handlers::{self, Handler, Handlers},
+    link::{self, Setup},
+};
+
+/// Why a worker did not start, or could not go on.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A setting is wrong.
+    #[error("{setting}: {message}")]
+    Setting { setting: &'static str, message: String },
+    /// The system refused a thread or a signal handler, or the NATS client stopped.
+    #[error("the worker cannot run: {0:#}")]
+    System(anyhow::Error),
+}
+
+fn wrong(setting: &'static str) -> impl Fn(String) -> Error {
+    move |message| Error::Setting { setting, message }
+}
+
+/// A set of handlers and the settings to serve them with. Settings are checked when it starts.
+#[must_use = "a worker does nothing until it is run"]
+pub struct Worker {
+    nats: String,
+    namespace: String,
+    groups: Vec<String>,
+    name: String,
+    slots: u32,
+    grace: Duration,
+    drain_timeout: Option<Duration>,
+    handlers: Vec<(Capability, Handler)>,
+}
+
+impl Worker {
+    /// A worker for the NATS servers at `url`: `nats://[USER:PASSWORD@]HOST:PORT` or `tls://…`, with commas between several.
+    pub fn new(url: impl Into<String>) -> Self {
+        Self {
+            nats: url.into(),
+            namespace: Name::DEFAULT_NAMESPACE.to_string(),
+            groups: Vec::new(),
+            name: gethostname::gethostname().to_string_lossy().into_owned(),
+            slots: 256,
+            grace: Duration::from_secs(10),
+            drain_timeout: None,
+            handlers: Vec::new(),
+        }
+    }
+
+    /// A worker for `TICKWHEEL_NATS` (default `nats://127.0.0.1:4222`) and `TICKWHEEL_NAMESPACE`.
+    pub fn from_env() -> Self {
+        let worker = Self::new(std::env::var("TICKWHEEL_NATS").unwrap_or_else(|_| nats::DEFAULT_URL.to_owned()));
+        match std::env::var("TICKWHEEL_NAMESPACE") {
+            Ok(namespace) => worker.namespace(namespace),
+            Err(_) => worker,
+        }
+    }
+
+    /// The schedulers' namespace. Default `tickwheel`.
+    pub fn namespace(self, namespace: impl Into<String>) -> Self {
+        Self { namespace: namespace.into(), ..self }
+    }
+
+    /// Adds a group to serve. With none, the worker serves `default`.
+    pub fn group(mut self, group: impl Into<String>) -> Self {
+        self.groups.push(group.into());
+        self
+    }
+
+    /// The label that runs and `tickwheel workers` show. Default: the host name.
+    pub fn name(self, name: impl Into<String>) -> Self {
+        Self { name: name.into(), ..self }
+    }
+
+    /// How many attempts run at once. Default 256.
+    pub fn slots(self, slots: u32) -> Self {
+        Self { slots, ..self }
+    }
+
+    /// How long a handler that watches for cancellation has to return before it is dropped. Default 10 s.
+    pub fn grace(self, grace: Duration) -> Self {
+        Self { grace, ..self }
+    }
+
+    /// How long a drain may last before its attempts are stopped and recorded as lost. Default: no limit.
+    pub fn drain_timeout(self, timeout: Duration) -> Self {
+        Self { drain_timeout: Some(timeout), ..self }
+    }
+
+    /// Runs `handler` for the jobs that say `handler = "name"`.
+    ///
+    /// Its params are read from the run's JSON, and what it returns is kept as the run's result. An error, a panic or
+    /// params that do not fit fail the attempt.
+    pub fn handler<P, R, F>(self, name: &str, handler: impl Fn(Context, P) -> F + Send + Sync + 'static) -> Self
+    where
+        P: DeserializeOwned,
+        R: Serialize,
+        F: Future<Output = crate::Result<R>> + Send + 'static,
+    {
+        self.serving(Capability::Handler(name.into()), handlers::typed(handler))
+    }
+
+    /// Runs shell jobs. They get a small environment, and of this process's other variables only those in `pass_env`.
+    ///
+    /// Whoever can define a job or publish on NATS can then run any command as this process's user.
+    #[cfg(feature = "shell")]
+    pub fn allow_shell(self, pass_env: &[String]) -> Self {
+        self.serving(Capability::Shell, crate::shell::handler(pass_env))
+    }
+
+    /// Runs HTTP jobs. Whoever can define a job or publish on NATS can then reach any address that this host can.
+    #[cfg(feature = "http")]
+    pub fn allow_http(self) -> Self {
+        self.serving(Capability::Http, crate::http::handler())
+    }
+
+    fn serving(mut self, capability: Capability, handler: Handler) -> Self {
+        self.handlers.push((capability, handler));
+        self
+    }
+
+    /// Serves until SIGTERM or Ctrl-C, and then drains: what runs may finish, and its results are delivered.
+    /// A second signal stops what still runs.
+    pub async fn run(self) -> Result<(), Error> {
+        self.serve(CancellationToken::new(), true).await
+    }
+
+    /// Serves until `shutdown` completes, and then drains. Dropping the future stops what runs.
+    pub async fn run_until(self, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
+        let drain = CancellationToken::new();
+        let mut serving = std::pin::pin!(self.serve(drain.clone(), false));
+        tokio::select! {
+            result = &mut serving => return result,
+            () = shutdown => drain.cancel(),
+        }
+        serving.await
+    }
+
+    async fn serve(self, drain: CancellationToken, watch_signals: bool) -> Result<(), Error> {
+        let drain_timeout = self.drain_timeout;
+        let setup = self.check(drain.clone())?;
+        let abandon = setup.abandon.clone();
+        let _on_drop = abandon.clone().drop_guard();
+        let Profile { name, groups, slots, .. } = &setup.profile;
+        let groups = groups.iter().map(Name::as_str).collect::<Vec<_>>().join(",");
+        tracing::info!(%name, %groups, slots, nats = %setup.nats, "worker started");
+        let link = async move {
+            if watch_signals {
+                on_signals([drain.clone(), abandon.clone()])?;
+            }
+            if let Some(timeout) = drain_timeout {
+                tokio::spawn(async move {
+                    drain.cancelled().await;
+                    tokio::time::sleep(timeout).await;
+                    abandon.cancel();
+                });
+            }
+            link::serve(setup).await
+        };
+        on_own_thread("tickwheel-link", || link).await.map_err(anyhow::Error::from).flatten().map_err(Error::System)
+    }
+
+    fn check(self, drain: CancellationToken) -> Result<Setup, Error> {
+        if !(1..=limits::SLOTS).contains(&self.slots) {
+            return Err(wrong("slots")(format!("{} is out of range; use 1 to {}", self.slots, limits::SLOTS)));
+        }
+        if self.name.is_empty() || self.name.len() > limits::NAME_BYTES || self.name.contains(char::is_control) {
+            return Err(wrong("name")(format!("use 1 to {} bytes of printable text", limits::NAME_BYTES)));
+        }
+        let mut handlers = Handlers::new();
+        for (capability, handler) in self.handlers {
+            if handlers.insert(capability.clone(), handler).is_some() {
+                return Err(wrong("handler")(format!("{capability} is added twice; keep one")));
+            }
+        }
+        let mut groups =
+            self.groups.iter().map(|group| group.parse()).collect::<Result<Vec<Name>, _>>().map_err(wrong("group"))?;
+        groups.sort();
+        groups.dedup();
+        if groups.is_empty() {
+            groups.push(Name::DEFAULT_GROUP);
+        }
+        Ok(Setup {
+            nats: self.nats.parse().map_err(wrong("nats"))?,
+            subjects: Subjects(self.namespace.parse().map_err(wrong("namespace"))?),
+            profile: Profile {
+                name: self.name.into(),
+                groups,
+                can_run: handlers.keys().cloned().collect(),
+                slots: self.slots,
+            },
+            handlers,
+            grace: self.grace,
+            runtime: tokio::runtime::Handle::current(),
+            drain,
+            abandon: CancellationToken::new(),
+        })
+    }
+}
