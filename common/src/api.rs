@@ -5,7 +5,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use crate::{
     Json, Key, Name, Timestamp,
-    input::Invalid,
+    input::{Entries, Invalid},
     job::{Job, JobSpec},
     run::{RunId, RunState},
     schedule::Moment,
@@ -102,7 +102,7 @@ pub struct RunsQuery {
 pub struct ApplyRequest<J> {
     /// Definitions by name.
     #[schema(value_type = std::collections::BTreeMap<String, JobSpec>)]
-    pub jobs: crate::input::Entries<Name, J>,
+    pub jobs: Entries<String, J>,
     /// Marks the jobs as this owner's. Jobs of another owner are refused.
     pub owner: Option<Name>,
     /// Only say what would happen.
@@ -173,6 +173,15 @@ pub struct WorkerView {
     /// Slots in use.
     pub busy: u32,
     pub draining: bool,
+}
+
+/// How much detail a status has.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct StatusQuery {
+    /// How many refused entries to show. Default 10.
+    pub refused: Option<usize>,
 }
 
 /// The health of the whole namespace.

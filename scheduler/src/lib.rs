@@ -1,1 +1,22 @@
+//! A tickwheel scheduler replica. `docs/architecture.md` describes how it works.
+//!
+//! The ways in (`api`, `inputs`) build a `command`, and the `commander` takes it to the replica that holds the job's
+//! partition. There the `machine` decides, and the `engine` carries its decisions to the `store` and to NATS.
 
+mod api;
+mod command;
+mod commander;
+mod config;
+mod engine;
+mod inputs;
+mod machine;
+mod record;
+mod replica;
+mod services;
+mod store;
+
+pub use crate::{
+    config::{AdminToken, Config, Tuning},
+    replica::run,
+    store::RedisUrl,
+};

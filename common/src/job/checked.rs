@@ -1,5 +1,7 @@
 //! The one validation of a job, and its defaults.
 
+use std::collections::HashSet;
+
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _, ser::Error as _};
 
 use super::{HttpSpec, JobSpec, Misfire, OnLost, Overlap};
@@ -8,6 +10,7 @@ use crate::{
     input::{self, Invalid},
     limits,
     schedule::{Schedule, Zone},
+    shorten,
     wire::{Action, Method},
 };
 
@@ -87,6 +90,26 @@ impl Job {
     pub fn spec(&self) -> JobSpec {
         serde_json::from_str(&self.source).expect("the source was written from a spec")
     }
+}
+
+/// Every job of an input, or every fault.
+pub type Checked = Result<Vec<(Name, Job)>, Vec<Invalid>>;
+
+/// Checks the entries of a `jobs` table, given as names and JSON, and reports the first fault of each.
+pub fn check_all<'a>(entries: impl Iterator<Item = (&'a str, &'a str)>) -> Checked {
+    let (mut names, mut jobs, mut faults) = (HashSet::new(), Vec::new(), Vec::new());
+    for (name, json) in entries {
+        let job = match name.parse::<Name>() {
+            Ok(_) if !names.insert(name) => Err(Invalid::new("", "the job is defined twice; keep one, or rename one")),
+            Ok(name) => Job::from_json(json.as_bytes()).map(|job| (name, job)),
+            Err(cause) => Err(Invalid::new("", cause)),
+        };
+        match job {
+            Ok(job) => jobs.push(job),
+            Err(fault) => faults.push(fault.within(&format!("jobs.{}", shorten(name, limits::NAME_BYTES)))),
+        }
+    }
+    if faults.is_empty() { Ok(jobs) } else { Err(faults) }
 }
 
 fn schedule(spec: &JobSpec, zone: Zone) -> Result<Option<Schedule>, Invalid> {

@@ -3,5 +3,5 @@
 mod checked;
 mod spec;
 
-pub use checked::Job;
+pub use checked::{Checked, Job, check_all};
 pub use spec::{HttpSpec, JobSpec, Misfire, OnLost, Overlap};

@@ -1,0 +1,55 @@
+//! The benchmark's worker process, on the public library. It answers each line of its input with one line.
+
+use std::{
+    sync::Mutex,
+    time::{SystemTime, UNIX_EPOCH},
+};
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use tickwheel_worker::{Context, Worker};
+use tokio::io::{AsyncBufReadExt, BufReader};
+
+use crate::output;
+
+/// A handler's start: its job, and the scheduled and actual times in milliseconds since 1970.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Fire(pub u32, pub i64, pub f64);
+
+#[derive(Serialize, Deserialize)]
+pub struct Params {
+    pub index: u32,
+}
+
+static FIRES: Mutex<Vec<Fire>> = Mutex::new(Vec::new());
+
+pub fn now_ms() -> f64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64() * 1e3
+}
+
+async fn note(context: Context, params: Params) -> Result<()> {
+    let fire = Fire(params.index, context.scheduled_at().0, now_ms());
+    FIRES.lock().expect("nothing panics under this lock").push(fire);
+    Ok(())
+}
+
+async fn hold(context: Context, params: Params) -> Result<()> {
+    note(context, params).await?;
+    std::future::pending().await
+}
+
+/// `count` gives the number of starts, and `dump` the starts. `drain` gives them once the worker has drained.
+pub async fn run(slots: Option<u32>) -> Result<()> {
+    let worker = Worker::from_env().handler("note", note).handler("hold", hold);
+    let fires = || FIRES.lock().expect("nothing panics under this lock");
+    let answer = async {
+        let mut lines = BufReader::new(tokio::io::stdin()).lines();
+        while let Ok(Some(line)) = lines.next_line().await
+            && line != "drain"
+        {
+            let _caller_gone = if line == "count" { output::line(fires().len()) } else { output::json(&*fires()) };
+        }
+    };
+    slots.into_iter().fold(worker, Worker::slots).run_until(answer).await?;
+    output::json(&*fires())
+}

@@ -1,0 +1,9 @@
+//! One module for each command, or for a few small ones of a kind.
+
+pub mod apply;
+pub mod control;
+pub mod dev;
+pub mod export;
+pub mod next;
+pub mod serve;
+pub mod show;

@@ -1,0 +1,75 @@
+//! `scheduler` and `worker`.
+
+use std::io;
+
+use anyhow::{Result, anyhow};
+use tickwheel_common::{Span, nats, process::on_signals};
+use tickwheel_scheduler::{Config, Tuning};
+use tickwheel_worker::Worker;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    args::{Common, DEFAULT_LISTEN, SchedulerArgs, Usage, WorkerArgs, parse_secret},
+    dev_files::DevAccess,
+};
+
+pub async fn scheduler(args: SchedulerArgs, common: &Common) -> Result<()> {
+    let default = Tuning::default();
+    let config = Config {
+        token: parse_secret("token", common.token.as_deref().unwrap_or_default())?,
+        redis: parse_secret("redis", &args.redis)?,
+        nats: parse_secret("nats", &args.nats)?,
+        namespace: args.namespace.namespace,
+        partitions: args.partitions,
+        disposable_data: args.disposable_data,
+        tuning: Tuning {
+            lease: args.lease.map_or(default.lease, Span::to_duration),
+            worker_timeout: args.worker_timeout.map_or(default.worker_timeout, Span::to_duration),
+            max_clock_skew: args.max_clock_skew.map_or(default.max_clock_skew, Span::to_duration),
+            history_bytes: args.history_mib.map_or(default.history_bytes, |mib| u64::from(mib) << 20),
+            max_queued: args.max_queued.unwrap_or(default.max_queued),
+        },
+    };
+    let stop = CancellationToken::new();
+    on_signals([stop.clone()])?;
+    tickwheel_scheduler::run(config, listen(&args.listen).await?, stop).await
+}
+
+pub async fn listen(address: &str) -> Result<TcpListener> {
+    TcpListener::bind(address).await.map_err(|error| match error.kind() {
+        io::ErrorKind::InvalidInput => Usage(format!(
+            "--listen or TICKWHEEL_LISTEN: {address:?} is not an address; write it like {DEFAULT_LISTEN}"
+        ))
+        .into(),
+        _ => anyhow!("cannot listen on {address} ({error}); choose another address with --listen"),
+    })
+}
+
+pub async fn worker(args: WorkerArgs, common: &Common) -> Result<()> {
+    if !args.allow_shell && !args.allow_http {
+        tracing::warn!("this worker can run nothing; pass --allow-shell or --allow-http");
+    }
+    let url = match args.nats {
+        Some(url) => url,
+        None => DevAccess::read(&common.dir)?.map_or(nats::DEFAULT_URL.to_owned(), |dev| dev.nats.nats_url()),
+    };
+    let mut worker = Worker::new(url).namespace(args.namespace.namespace.as_str()).slots(args.slots);
+    worker = args.group.iter().fold(worker, |worker, group| worker.group(group.as_str()));
+    if let Some(name) = args.name {
+        worker = worker.name(name);
+    }
+    if let Some(timeout) = args.drain_timeout {
+        worker = worker.drain_timeout(timeout.to_duration());
+    }
+    if args.allow_shell {
+        worker = worker.allow_shell(&args.pass_env);
+    }
+    if args.allow_http {
+        worker = worker.allow_http();
+    }
+    worker.run().await.map_err(|error| match error {
+        tickwheel_worker::Error::Setting { .. } => Usage(format!("--{error}")).into(),
+        error => error.into(),
+    })
+}

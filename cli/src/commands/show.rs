@@ -1,0 +1,139 @@
+//! `jobs`, `runs`, `workers` and `status`.
+
+use anyhow::{Result, bail};
+use tickwheel_common::{
+    Name,
+    api::{JobView, RunsQuery, Status, StatusQuery, WorkerView},
+    run::Run,
+    schedule::Schedule,
+    shorten,
+};
+
+use crate::{
+    args::{Format, JobsArgs, RunsArgs, StatusArgs},
+    client::Client,
+    output::{self, counted},
+};
+
+fn or_dash(value: Option<impl ToString>) -> String {
+    value.map_or("-".to_owned(), |value| value.to_string())
+}
+
+pub async fn jobs(client: &Client, JobsArgs { after, limit, format }: JobsArgs) -> Result<()> {
+    let jobs = client.jobs(after, limit.unwrap_or(usize::MAX)).await?;
+    if format.json {
+        return output::json(&jobs);
+    }
+    let rows = jobs.into_iter().map(|JobView { name, definition: job, paused, next_at, queued, last_run, .. }| {
+        let schedule = job.schedule.as_ref().map(|schedule| match schedule {
+            Schedule::Cron(cron, _) => cron.to_string(),
+            Schedule::Every(interval) => format!("every {interval}"),
+            Schedule::At(_) => "once".to_owned(),
+        });
+        let next =
+            if paused { "paused".to_owned() } else { or_dash(next_at.map(|at| output::local_time(at, job.zone))) };
+        [
+            name.to_string(),
+            job.group.to_string(),
+            or_dash(schedule),
+            next,
+            queued.to_string(),
+            or_dash(last_run.map(|run| run.state)),
+        ]
+    });
+    output::table(
+        ["JOB", "GROUP", "SCHEDULE", "NEXT", "QUEUED", "LAST RUN"],
+        rows,
+        "no jobs; `tickwheel apply FILE` adds some",
+    )
+}
+
+pub async fn runs(client: &Client, RunsArgs { job, state, since, key, limit, format }: RunsArgs) -> Result<()> {
+    let path = job.map_or("runs".to_owned(), |job| format!("jobs/{job}/runs"));
+    let runs: Vec<Run> =
+        client.get(&path, &RunsQuery { state, since, key, limit: limit.map(|limit| limit as usize) }).await?;
+    if format.json {
+        return output::json(&runs);
+    }
+    let rows = runs.into_iter().map(|run| {
+        let last = run.attempts.last();
+        let took = last.and_then(|attempt| Some(attempt.finished_at? - attempt.started_at));
+        let stretch = run.until.map(|until| format!("{} due times until {until}: ", run.count)).unwrap_or_default();
+        let note = stretch + &shorten(&run.reason.unwrap_or_default(), 200);
+        let worker = or_dash(last.map(|attempt| &attempt.worker));
+        [
+            run.id.to_string(),
+            run.job.to_string(),
+            run.state.to_string(),
+            run.scheduled_at.to_string(),
+            run.attempts.len().to_string(),
+            worker,
+            or_dash(took),
+            note,
+        ]
+    });
+    output::table(["RUN", "JOB", "STATE", "SCHEDULED", "ATTEMPTS", "WORKER", "TOOK", "NOTE"], rows, "no runs")
+}
+
+pub async fn workers(client: &Client, format: Format) -> Result<()> {
+    let workers: Vec<WorkerView> = client.get("workers", &()).await?;
+    if format.json {
+        return output::json(&workers);
+    }
+    let rows = workers.into_iter().map(|worker| {
+        let built_in = [(worker.shell, "shell"), (worker.http, "http")]
+            .into_iter()
+            .filter_map(|(allowed, kind)| allowed.then_some(kind));
+        let runs: Vec<_> = built_in.chain(worker.handlers.iter().map(String::as_str)).collect();
+        let groups: Vec<_> = worker.groups.iter().map(Name::as_str).collect();
+        let slots = if worker.draining { "draining".to_owned() } else { format!("{}/{}", worker.busy, worker.slots) };
+        [worker.name.clone(), worker.id.clone(), groups.join(","), slots, runs.join(",")]
+    });
+    output::table(["WORKER", "ID", "GROUPS", "BUSY", "RUNS"], rows, "no workers; `tickwheel worker` starts one")
+}
+
+pub async fn status(client: &Client, StatusArgs { refused, format }: StatusArgs) -> Result<()> {
+    let status: Status = client.get("status", &StatusQuery { refused: Some(refused) }).await?;
+    if format.json { output::json(&status) } else { describe(&status) }?;
+    if !status.ready {
+        bail!("the scheduler cannot serve commands");
+    }
+    Ok(())
+}
+
+fn describe(status: &Status) -> Result<()> {
+    let Status { jobs, queued, running, workers, .. } = *status;
+    let health = if status.ready { "ready" } else { "not ready" };
+    output::line(format_args!(
+        "{health}: {}, {running} running, {queued} queued, {}",
+        counted(jobs, "job"),
+        counted(workers, "worker")
+    ))?;
+    status
+        .problems
+        .iter()
+        .try_for_each(|problem| output::line(format_args!("problem: {}", output::printable(problem))))?;
+    output::line("")?;
+    let replicas = status.replicas.iter().map(|replica| {
+        let garbage = replica.last_garbage.as_ref().map(|last| format!("{}, the last {last}", replica.garbage));
+        let partitions = format!("{}/{}", replica.partitions.len(), status.partitions);
+        [
+            replica.id.clone(),
+            replica.host.clone(),
+            replica.pid.to_string(),
+            replica.version.clone(),
+            partitions,
+            or_dash(garbage),
+        ]
+    });
+    output::table(["REPLICA", "HOST", "PID", "VERSION", "PARTITIONS", "UNREADABLE MESSAGES"], replicas, "no replicas")?;
+    if status.refused_total == 0 {
+        return Ok(());
+    }
+    output::line(format_args!("\nrefused triggers and inbox entries: {}", status.refused_total))?;
+    let refused = status
+        .refused
+        .iter()
+        .map(|entry| [entry.at.to_string(), entry.source.clone(), entry.error.clone(), shorten(&entry.body, 60)]);
+    output::table(["AT", "SOURCE", "ERROR", "BODY"], refused, "")
+}

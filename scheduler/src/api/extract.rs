@@ -1,0 +1,80 @@
+//! Reading requests, with problems in place of axum's plain-text errors.
+
+use std::str::FromStr;
+
+use axum::{
+    body::Bytes,
+    extract::{self, FromRequest, FromRequestParts, Request},
+    http::{StatusCode, request::Parts},
+};
+use serde::de::DeserializeOwned;
+use tickwheel_common::{
+    input::{self, Invalid},
+    limits, shorten,
+};
+
+use super::{ApiError, App, Result};
+use crate::services::Services;
+
+impl FromRequestParts<App> for Services {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(_: &mut Parts, app: &App) -> Result<Self> {
+        app.started
+            .get()
+            .cloned()
+            .ok_or_else(|| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, app.obstacles().join("; ")))
+    }
+}
+
+/// The one parameter in the path.
+pub(super) struct Path<T>(pub T);
+
+impl<T: FromStr<Err = String>> FromRequestParts<App> for Path<T> {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
+        let text =
+            extract::Path::<String>::from_request_parts(parts, app).await.map_err(|rejection| rejection.body_text());
+        Ok(Self(text.and_then(|text| text.parse()).map_err(|cause| Invalid::new("path", cause))?))
+    }
+}
+
+pub(super) struct Query<T>(pub T);
+
+impl<T: DeserializeOwned> FromRequestParts<App> for Query<T> {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &App) -> Result<Self> {
+        let query = extract::Query::try_from_uri(&parts.uri).map_err(|rejection| {
+            let text = rejection.body_text();
+            Invalid::new("query", shorten(text.split_once(": ").map_or(&text, |(_, cause)| cause), 600))
+        });
+        Ok(Self(query?.0))
+    }
+}
+
+/// A JSON body, whatever its media type says. An empty one is an empty object.
+pub(super) struct Body<T>(pub T);
+
+impl<T: DeserializeOwned> FromRequest<App> for Body<T> {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, app: &App) -> Result<Self> {
+        let bytes = Bytes::from_request(request, app).await.map_err(|rejection| match rejection.status() {
+            status @ StatusCode::PAYLOAD_TOO_LARGE => {
+                ApiError::new(status, format!("the body is over {} MiB; send it in parts", limits::BODY_BYTES >> 20))
+            }
+            status => ApiError::new(status, rejection.body_text()),
+        })?;
+        Ok(Self(input::from_json(if bytes.trim_ascii().is_empty() { b"{}" } else { &bytes })?))
+    }
+}
+
+/// Checks the size of a page or a batch.
+pub(super) fn batch_size(field: &str, size: usize) -> Result<usize> {
+    if (1..=limits::BATCH_ITEMS).contains(&size) {
+        return Ok(size);
+    }
+    Err(Invalid::new(field, format!("{size} is out of range; use 1 to {} at a time", limits::BATCH_ITEMS)).into())
+}

@@ -1,0 +1,72 @@
+//! A replica's settings.
+
+use std::{str::FromStr, time::Duration};
+
+use subtle::ConstantTimeEq;
+use tickwheel_common::{Name, nats::NatsUrl};
+
+use crate::RedisUrl;
+
+/// Where a replica connects, and how it behaves.
+#[derive(Clone)]
+pub struct Config {
+    pub redis: RedisUrl,
+    pub nats: NatsUrl,
+    /// The prefix of every key and subject.
+    pub namespace: Name,
+    pub token: AdminToken,
+    /// From 1 to 256. It is fixed at the namespace's first start, where the default is 16.
+    pub partitions: Option<u16>,
+    /// Accept a Redis that may lose what it has confirmed.
+    pub disposable_data: bool,
+    pub tuning: Tuning,
+}
+
+/// Timeouts and bounds. Give every replica of a namespace the same.
+#[derive(Clone, Copy, Debug)]
+pub struct Tuning {
+    /// How long a holder may be silent before another replica takes its partitions.
+    pub lease: Duration,
+    /// How long a worker may be silent before its attempts are lost, for jobs that set no `lost_after`.
+    pub worker_timeout: Duration,
+    /// How far Redis's clock may be from this host's before firing holds.
+    pub max_clock_skew: Duration,
+    /// The memory in Redis for finished runs, over all partitions.
+    pub history_bytes: u64,
+    /// How many runs of one job may wait before its triggers are refused. Each KiB of params counts as one more.
+    pub max_queued: u64,
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        Self {
+            lease: Duration::from_secs(1),
+            worker_timeout: Duration::from_secs(5),
+            max_clock_skew: Duration::from_secs(5),
+            history_bytes: 256 << 20,
+            max_queued: 100_000,
+        }
+    }
+}
+
+/// The bearer token that the API accepts.
+#[derive(Clone)]
+pub struct AdminToken(String);
+
+impl AdminToken {
+    pub(crate) fn matches(&self, offered: &str) -> bool {
+        self.0.as_bytes().ct_eq(offered.as_bytes()).into()
+    }
+}
+
+impl FromStr for AdminToken {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let token = text.trim();
+        if token.len() < 16 || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err("the token needs at least 16 printable ASCII characters and no spaces; `openssl rand -hex 24` makes one".to_owned());
+        }
+        Ok(Self(token.to_owned()))
+    }
+}

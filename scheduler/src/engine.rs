@@ -1,0 +1,253 @@
+//! The loop that connects the machine to Redis and NATS.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Result, anyhow};
+use async_nats::{Client, Message, connection::State};
+use backon::{ConstantBuilder, Retryable};
+use foldhash::HashMap;
+use futures_util::{FutureExt, StreamExt, stream::select_all};
+use tickwheel_common::{
+    Timestamp,
+    api::ReplicaView,
+    nats::Subjects,
+    wire::{self, ProcessId},
+};
+use tokio::{
+    sync::{mpsc, oneshot, watch},
+    task::unconstrained,
+    time::Instant,
+};
+
+use crate::{
+    Config,
+    command::{Reply, Request},
+    machine::{Audience, Health, Input, Inspection, Machine, Output, Survey, Ticket},
+    store::{Store, StoreError},
+};
+
+const RETRY_DELAY: Duration = Duration::from_millis(50);
+
+#[allow(clippy::large_enum_variant, reason = "nearly every call is an input")]
+enum Call {
+    Input(Input),
+    Request(Arc<Request>, oneshot::Sender<Reply>),
+    Inspect(oneshot::Sender<Inspection>),
+    /// The namespace is no longer the one that this replica started on.
+    Fail(anyhow::Error),
+}
+
+/// Reaches the engine from other threads.
+#[derive(Clone)]
+pub(crate) struct EngineHandle {
+    calls: mpsc::UnboundedSender<Call>,
+    pub health: watch::Receiver<Health>,
+}
+
+impl EngineHandle {
+    pub fn tell(&self, input: Input) {
+        let _stopped = self.calls.send(Call::Input(input));
+    }
+
+    pub async fn request(&self, request: Arc<Request>) -> Reply {
+        let (reply, answer) = oneshot::channel();
+        let _stopped = self.calls.send(Call::Request(request, reply));
+        answer.await.unwrap_or(Reply::Elsewhere(None))
+    }
+
+    /// Nothing if the engine has stopped.
+    pub async fn inspect(&self) -> Option<Inspection> {
+        let (reply, answer) = oneshot::channel();
+        self.calls.send(Call::Inspect(reply)).ok()?;
+        answer.await.ok()
+    }
+}
+
+pub(crate) struct Engine {
+    id: ProcessId,
+    config: Config,
+    machine: Machine,
+    /// A connection of its own, so that no listing delays a lease.
+    store: Store,
+    subjects: Subjects,
+    began: Instant,
+    calls: mpsc::UnboundedReceiver<Call>,
+    own_calls: mpsc::UnboundedSender<Call>,
+    health: watch::Sender<Health>,
+    tickets: HashMap<Ticket, oneshot::Sender<Reply>>,
+    last_ticket: Ticket,
+}
+
+impl Engine {
+    pub fn new(id: ProcessId, config: &Config, partitions: u16) -> (Self, EngineHandle) {
+        let ((own_calls, calls), (health, watched)) = (mpsc::unbounded_channel(), watch::channel(Health::default()));
+        let view = ReplicaView {
+            id: format!("{id:016x}"),
+            host: gethostname::gethostname().to_string_lossy().into_owned(),
+            pid: std::process::id(),
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            partitions: Vec::new(),
+            garbage: 0,
+            last_garbage: None,
+        };
+        let handle = EngineHandle { calls: own_calls.clone(), health: watched };
+        let engine = Self {
+            id,
+            machine: Machine::new(id, view, partitions, config.tuning),
+            store: Store::new(config.redis.clone(), config.namespace.clone(), partitions),
+            subjects: Subjects(config.namespace.clone()),
+            config: config.clone(),
+            began: Instant::now(),
+            calls,
+            own_calls,
+            health,
+            tickets: HashMap::default(),
+            last_ticket: 0,
+        };
+        (engine, handle)
+    }
+
+    /// Runs until every partition has been handed over. It needs a single-threaded runtime.
+    pub async fn run(mut self) -> Result<()> {
+        let nats = self.config.nats.connect("tickwheel scheduler").await?;
+        let beacons = self.subjects.beacon();
+        let mut subscriptions = Vec::new();
+        for subject in [self.subjects.report(self.id), self.subjects.report_to_all(), beacons.clone()] {
+            subscriptions.push(nats.subscribe(subject).await?);
+        }
+        let mut messages = select_all(subscriptions);
+        let mut sleep = std::pin::pin!(tokio::time::sleep(Duration::ZERO));
+        loop {
+            for output in self.machine.step(self.began.elapsed()) {
+                self.carry_out(&nats, output).await;
+            }
+            let health = self.machine.health();
+            self.health.send_if_modified(|known| std::mem::replace(known, health.clone()) != health);
+            if self.machine.has_stopped() {
+                let _unsent = tokio::time::timeout(Duration::from_millis(500), nats.flush()).await;
+                return Ok(());
+            }
+            let wake_at = self.began + self.machine.wake_at();
+            if wake_at <= Instant::now() {
+                tokio::task::yield_now().await;
+            } else {
+                sleep.as_mut().reset(wake_at);
+                tokio::select! {
+                    Some(message) = messages.next() => self.on_message(&message, &beacons),
+                    Some(call) = self.calls.recv() => self.on_call(call)?,
+                    () = &mut sleep => {}
+                }
+            }
+            // All that has arrived is handled before the next step. That makes the batches, and it means that no
+            // worker is judged silent while its heartbeat lies unread.
+            while let Some(Some(message)) = unconstrained(messages.next()).now_or_never() {
+                self.on_message(&message, &beacons);
+            }
+            while let Ok(call) = self.calls.try_recv() {
+                self.on_call(call)?;
+            }
+        }
+    }
+
+    fn on_message(&mut self, message: &Message, beacons: &str) {
+        let input = match message.subject.as_str() == beacons {
+            true => wire::decode(&message.payload).map(Input::Beacon),
+            false => wire::decode(&message.payload).map(Input::Report),
+        };
+        let input = input.unwrap_or_else(|cause| Input::Garbage(format!("on {}: {cause}", message.subject)));
+        self.machine.handle(self.began.elapsed(), input);
+    }
+
+    fn on_call(&mut self, call: Call) -> Result<()> {
+        match call {
+            Call::Input(input) => self.machine.handle(self.began.elapsed(), input),
+            Call::Request(request, reply) => {
+                self.last_ticket += 1;
+                self.tickets.insert(self.last_ticket, reply);
+                self.machine.handle(self.began.elapsed(), Input::Request(self.last_ticket, request));
+            }
+            Call::Inspect(reply) => drop(reply.send(self.machine.inspect())),
+            Call::Fail(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    async fn carry_out(&mut self, nats: &Client, output: Output) {
+        match output {
+            Output::Orders(audience, orders) => {
+                let subject = match audience {
+                    Audience::Group(group) => self.subjects.offer(&group),
+                    Audience::Worker(worker) => self.subjects.worker(worker),
+                    Audience::AllWorkers => self.subjects.all_workers(),
+                };
+                publish(nats, subject, wire::encode(&orders)).await;
+            }
+            Output::Beacon(beacon) => publish(nats, self.subjects.beacon(), wire::encode(&beacon)).await,
+            Output::Reply(ticket, reply) => drop(self.tickets.remove(&ticket).map(|caller| caller.send(reply))),
+            Output::Survey { willing, valid_for, partitions } => {
+                let (id, asked_at) = (self.id, self.began.elapsed());
+                self.spawn(async move |store| {
+                    let (presence, leases) =
+                        match tokio::try_join!(store.presence(id, willing, valid_for), store.leases(&partitions)) {
+                            Ok(answers) => answers,
+                            Err(error) => return Call::Input(Input::Surveyed(Err(error.to_string()))),
+                        };
+                    match presence.check(Some(store.partitions)) {
+                        Ok(()) => Call::Input(Input::Surveyed(Ok(Survey {
+                            asked_at,
+                            local_time: Timestamp::now(),
+                            presence,
+                            leases,
+                        }))),
+                        Err(cause) => Call::Fail(anyhow!(cause)),
+                    }
+                });
+            }
+            Output::Acquire(partition, acquire) => self.spawn(async move |store| {
+                let acquired = persist(partition, || store.acquire(partition, &acquire)).await;
+                let snapshot = if acquired {
+                    Some(Box::new(persist(partition, || store.snapshot(partition)).await))
+                } else {
+                    None
+                };
+                Call::Input(Input::Acquired(partition, snapshot))
+            }),
+            Output::Load(partition, load) => {
+                self.spawn(async move |store| {
+                    Call::Input(Input::Loaded(partition, persist(partition, || store.load(partition, &load)).await))
+                });
+            }
+            Output::Commit(partition, commit) => self.spawn(async move |store| {
+                Call::Input(Input::Committed(partition, persist(partition, || store.commit(partition, &commit)).await))
+            }),
+        }
+    }
+
+    fn spawn<F: Future<Output = Call> + Send + 'static>(&self, operation: impl FnOnce(Store) -> F) {
+        let (calls, operation) = (self.own_calls.clone(), operation(self.store.clone()));
+        tokio::spawn(async move { drop(calls.send(operation.await)) });
+    }
+}
+
+/// Any of these messages may be lost, so none is queued for a connection that is down.
+async fn publish(nats: &Client, subject: String, payload: Vec<u8>) {
+    if nats.connection_state() == State::Connected
+        && let Err(error) = nats.publish(subject, payload.into()).await
+    {
+        tracing::warn!("cannot publish to NATS: {error}");
+    }
+}
+
+/// Tries an operation that is safe to repeat until Redis answers it.
+async fn persist<T, F: Future<Output = Result<T, StoreError>>>(partition: u8, operation: impl FnMut() -> F) -> T {
+    let mut failures = 0_u64;
+    let log = |error: &StoreError, _| {
+        failures += 1;
+        // A short outage is reported once, by the health log.
+        if failures % 200 == 100 {
+            tracing::error!(partition, "{error}; still trying");
+        }
+    };
+    let forever = ConstantBuilder::new().with_delay(RETRY_DELAY).without_max_times();
+    operation.retry(forever).notify(log).await.expect("the retries have no end")
+}

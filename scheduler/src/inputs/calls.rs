@@ -1,0 +1,44 @@
+//! Triggers that are NATS requests.
+
+use anyhow::Result;
+use async_nats::Message;
+use futures_util::StreamExt;
+use serde_json::json;
+use tokio_util::sync::CancellationToken;
+
+use super::message;
+use crate::{
+    command::Done,
+    commander::{CONCURRENCY, Commander},
+    machine::Input,
+};
+
+/// Answers calls until `stop`, and then those that it has in hand.
+pub(crate) async fn serve_calls(commander: Commander, stop: CancellationToken) -> Result<()> {
+    let prefix = commander.subjects.call_prefix();
+    let mut calls = commander.nats.queue_subscribe(format!("{prefix}>"), "schedulers".to_owned()).await?;
+    let answer = |call| answer(&commander, &prefix, call);
+    calls.by_ref().take_until(stop.cancelled()).for_each_concurrent(CONCURRENCY, answer).await;
+    calls.drain().await?;
+    calls.for_each_concurrent(CONCURRENCY, answer).await;
+    Ok(commander.nats.flush().await?)
+}
+
+async fn answer(commander: &Commander, prefix: &str, call: Message) {
+    let outcome = match message::read(call.subject.strip_prefix(prefix).unwrap_or_default(), &call) {
+        Ok((job, action)) => commander.submit_one(job, action).await.map_err(|refusal| refusal.message),
+        Err(error) => Err(error),
+    };
+    let Some(caller) = call.reply else {
+        return outcome
+            .err()
+            .into_iter()
+            .for_each(|error| commander.engine.tell(Input::Garbage(format!("on {}: {error}", call.subject))));
+    };
+    let reply = match outcome {
+        Ok(Done::Triggered(triggered)) => json!({ "run": triggered.run }),
+        Ok(other) => json!({ "error": format!("unexpected outcome {other:?}") }),
+        Err(error) => json!({ "error": error }),
+    };
+    let _caller_times_out = commander.nats.publish(caller, reply.to_string().into()).await;
+}

@@ -1,0 +1,229 @@
+//! Writing what has changed, and then sending what waited for it.
+
+use std::time::Duration;
+
+use tickwheel_common::{Span, Timestamp, run::RunId};
+
+use super::{
+    Commit, Index, Machine, Output,
+    entry::{Dirt, Entry, JobKey, Phase, Stored},
+    history::Filing,
+    partition::{Io, Partition},
+};
+use crate::{
+    command::Reply,
+    record::{Backlog, Position},
+    store::Writes,
+};
+
+/// How long a write may wait for company when no start and no caller waits for it.
+pub(super) const SOON: Duration = Duration::from_millis(5);
+/// How long a fire waits for its grant, so that the run is written once instead of twice.
+const FIRE_DELAY: Duration = Duration::from_millis(100);
+/// How long it may wait while workers are busily taking the runs ahead of it.
+const LONGEST_FIRE_DELAY: Duration = Duration::from_secs(5);
+const HURRIED_A_SWEEP: usize = 16_384;
+/// Idempotency keys last for one generation at least, and two at most.
+const KEY_GENERATION: Span = Span::from_secs(24 * 3600);
+const KEYS_A_GENERATION: u64 = 1_000_000;
+
+impl Machine {
+    /// Notes that a run differs from what Redis has.
+    pub(super) fn touch(&mut self, id: RunId) {
+        let live = self.runs.get_mut(&id).expect("the caller has found it");
+        if !std::mem::replace(&mut live.touched, true) {
+            self.jobs[live.job].touched.push(id);
+        }
+    }
+
+    /// Puts a job's changes in the next commit.
+    pub(super) fn write_soon(&mut self, key: JobKey) {
+        if std::mem::replace(&mut self.jobs[key].dirt, Dirt::Listed) != Dirt::Listed {
+            let soon = self.elapsed + SOON;
+            let partition = self.partition(self.jobs[key].partition);
+            partition.dirty.push(key);
+            partition.commit_by(soon);
+        }
+    }
+
+    /// Lets a job's fire wait for its grant.
+    pub(super) fn write_eventually(&mut self, key: JobKey) {
+        if self.jobs[key].dirt == Dirt::Clean {
+            self.jobs[key].dirt = Dirt::Fired(self.elapsed);
+            self.unwritten.push_back((self.elapsed + FIRE_DELAY, key));
+        }
+    }
+
+    pub(super) fn hurry_unwritten_fires(&mut self) {
+        let mut hurried = 0;
+        while hurried < HURRIED_A_SWEEP
+            && let Some(&(_, key)) = self.unwritten.front().filter(|(at, _)| *at <= self.elapsed)
+        {
+            self.unwritten.pop_front();
+            let Some((entry, Dirt::Fired(since))) = self.jobs.get(key).map(|entry| (entry, entry.dirt)) else {
+                continue;
+            };
+            let flowing = entry
+                .current_line()
+                .is_some_and(|line| line.in_lane && self.dispatcher.is_flowing(&line.job, self.elapsed));
+            if self.elapsed < since + if flowing { LONGEST_FIRE_DELAY } else { FIRE_DELAY } {
+                self.unwritten.push_back((self.elapsed + FIRE_DELAY, key));
+            } else {
+                self.write_soon(key);
+                hurried += 1;
+            }
+        }
+    }
+
+    pub(super) fn start_commit(&mut self, number: u8) {
+        let mut filing = Filing::new(self.now, self.tuning.history_bytes / self.partitions.len() as u64);
+        let dirty = std::mem::take(&mut self.partition(number).dirty);
+        for &key in &dirty {
+            self.write_runs(key, &mut filing);
+            let partition = self.partitions[usize::from(number)].as_mut().expect("the caller holds it");
+            write_job(&mut self.jobs[key], &mut partition.writes);
+        }
+        let (now, elapsed, renewal) = (self.now, self.elapsed, self.next_renewal());
+        let partition = self.partition(number);
+        filing.finish(&mut partition.meta, &mut partition.writes);
+        write_bookkeeping(partition, now);
+        partition.commit += 1;
+        let release = partition.is_leaving();
+        let commit = Commit {
+            owner: partition.owner,
+            number: partition.commit,
+            release,
+            writes: std::mem::take(&mut partition.writes),
+        };
+        partition.io = Some((elapsed, Io::Commit { mail: std::mem::take(&mut partition.mail), release }));
+        (partition.commit_at, partition.load_next) = (renewal, true);
+        self.outputs.push(Output::Commit(number, commit));
+        dirty.into_iter().for_each(|key| self.service(key));
+    }
+
+    fn write_runs(&mut self, key: JobKey, filing: &mut Filing) {
+        let entry = &mut self.jobs[key];
+        let partition = self.partitions[usize::from(entry.partition)].as_mut().expect("the caller holds it");
+        let (mut touched, writes) = (std::mem::take(&mut entry.touched), &mut partition.writes);
+        for id in touched.drain(..) {
+            let live = self.runs.get_mut(&id).expect("a touched run stays in memory");
+            let (open, line) = (&live.open, entry.line(live.open.run.revision));
+            let place = match live.phase {
+                Phase::Ended => Stored::Nowhere,
+                _ if open.holder().is_some() => Stored::Active,
+                _ => Stored::Waiting(open.order, Backlog::of(&open.run)),
+            };
+            match live.stored {
+                Stored::Active if place != Stored::Active => writes.remove_active(id),
+                Stored::Waiting(order, counted) => {
+                    line.stored.remove(counted);
+                    if place != live.stored {
+                        writes.remove_waiting(&open.run.job, open.run.revision, Position { order, id });
+                    }
+                }
+                Stored::Active | Stored::Nowhere => {}
+            }
+            let leaves_memory = matches!(live.phase, Phase::Ended | Phase::Spilled);
+            line.in_memory -= u32::from(leaves_memory);
+            match place {
+                Stored::Active => writes.put_active(open),
+                Stored::Waiting(_, counted) => {
+                    line.stored.add(counted);
+                    writes.put_waiting(open);
+                }
+                Stored::Nowhere => {
+                    filing.file(&open.run, &mut entry.state, &mut partition.meta, writes);
+                    entry.state_changed = true;
+                }
+            }
+            (live.stored, live.touched) = (place, false);
+            if leaves_memory {
+                self.runs.remove(&id);
+            }
+        }
+        entry.touched = touched;
+    }
+
+    pub(super) fn on_committed(&mut self, number: u8, held: bool) {
+        let Some(Io::Commit { mail, release }) = self.end_io(number) else { return };
+        if !held {
+            tracing::warn!(partition = number, "lost the lease; its new holder goes on from the last commit");
+            self.outputs.extend(mail.replies.iter().map(|&(ticket, _)| Output::Reply(ticket, Reply::Elsewhere(None))));
+            return self.drop_partition(number);
+        }
+        self.outputs.extend(
+            mail.replies.into_iter().map(|(ticket, outcomes)| Output::Reply(ticket, Reply::Outcomes(outcomes))),
+        );
+        for (worker, mut orders) in mail.orders {
+            let outgoing = self.outbox.entry(worker).or_default();
+            outgoing.grants.append(&mut orders.grants);
+            outgoing.confirmed.append(&mut orders.confirmed);
+            outgoing.stop.append(&mut orders.stop);
+        }
+        if release {
+            tracing::debug!(partition = number, "handed the lease over");
+            self.drop_partition(number);
+            self.peers.announce_release();
+        }
+    }
+}
+
+/// Writes a job's definitions, state and scores. Its runs have been written.
+fn write_job(entry: &mut Entry, writes: &mut Writes) {
+    let current = entry.current_line().map(|line| line.revision);
+    entry.lines.retain_mut(|line| {
+        line.unstored = Backlog::default();
+        let retired = Some(line.revision) != current && !line.is_empty();
+        if retired != std::mem::replace(&mut line.stored_as_retired, retired) {
+            writes.retired(&entry.name, line.revision, retired.then_some(&line.job));
+        }
+        retired || Some(line.revision) == current
+    });
+    let lines = || {
+        entry
+            .lines
+            .iter()
+            .filter(|line| line.stored_as_retired || line.stored.runs > 0)
+            .map(|line| (line.revision, line.stored))
+    };
+    let paused_due = entry.next_due.filter(|_| entry.is_paused());
+    if entry.state_changed || entry.state.paused_due != paused_due || !lines().eq(entry.state.lines.iter().copied()) {
+        (entry.state.lines, entry.state.paused_due) = (lines().collect(), paused_due);
+        writes.state(&entry.name, (!entry.lines.is_empty()).then_some(&entry.state));
+    }
+    if entry.record_changed {
+        writes.job(&entry.name, entry.record.as_ref());
+    }
+    for index in Index::ALL {
+        let score = entry.score(index);
+        if score != std::mem::replace(&mut entry.stored_scores[index as usize], score) {
+            writes.score(index.table(), &entry.name, score);
+        }
+    }
+    (entry.dirt, entry.state_changed, entry.record_changed) = (Dirt::Clean, false, false);
+}
+
+/// Writes a partition's idempotency keys, receipts and own record.
+fn write_bookkeeping(partition: &mut Partition, now: Timestamp) {
+    let (generation, writes) = (&mut partition.meta.keys, &mut partition.writes);
+    if now - generation.since > KEY_GENERATION || generation.count >= KEYS_A_GENERATION {
+        (generation.second, generation.since, generation.count) = (!generation.second, now, 0);
+        writes.drop_keys(generation.second);
+    }
+    generation.count += partition.new_keys.len() as u64;
+    for ((job, key), used) in partition.new_keys.drain() {
+        writes.key(generation.second, &job, &key, &used);
+    }
+    writes.receipts(&std::mem::take(&mut partition.new_receipts));
+    let expired = partition.receipt_expiries.iter().take_while(|(keep_until, _)| *keep_until <= now).count();
+    if expired > 0 {
+        writes.drop_receipts_through(now);
+        for (_, request) in partition.receipt_expiries.drain(..expired) {
+            partition.receipts.remove(&request);
+        }
+    }
+    if std::mem::take(&mut partition.meta_changed) || !writes.is_empty() {
+        partition.meta.clock = partition.meta.clock.max(now);
+        writes.meta(&partition.meta);
+    }
+}

@@ -1,0 +1,114 @@
+//! What a replica knows about its own health and its peers'.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use tickwheel_common::{Span, api::ReplicaView, wire::ProcessId};
+
+use super::{Beacon, FleetView, Machine, Output, next_multiple};
+
+const BEACON: Duration = Duration::from_millis(200);
+/// A peer, or Redis, that has said nothing for this long is reported as gone.
+const SILENCE: Duration = Duration::from_millis(1500);
+
+pub(super) struct Peers {
+    own: ReplicaView,
+    pub beacon_at: Duration,
+    pub warnings: Vec<String>,
+    released: bool,
+    heard: BTreeMap<ProcessId, (Duration, Beacon)>,
+}
+
+impl Peers {
+    pub fn new(own: ReplicaView) -> Self {
+        Self { own, beacon_at: Duration::ZERO, warnings: Vec::new(), released: false, heard: BTreeMap::new() }
+    }
+
+    pub fn count_garbage(&mut self, cause: String) {
+        self.own.garbage += 1;
+        if self.own.garbage.is_power_of_two() {
+            tracing::warn!(total = self.own.garbage, "ignored a message that cannot be read: {cause}");
+        }
+        self.own.last_garbage = Some(cause);
+    }
+
+    /// Tells the others at once, so that the partition does not wait for their next survey.
+    pub fn announce_release(&mut self) {
+        (self.released, self.beacon_at) = (true, Duration::ZERO);
+    }
+}
+
+/// What the rest of the replica has to know at all times.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Health {
+    pub redis_error: Option<String>,
+    pub redis_answers: bool,
+    pub nats_answers: bool,
+    /// How far Redis's clock is ahead of this host's.
+    pub skew: Span,
+    pub clock_distrusted: bool,
+    pub stopping: bool,
+    /// Partitions that have been without a holder for longer than a takeover lasts.
+    pub unserved: usize,
+    /// This replica holds the first partition, and with it the job of reading the feeds.
+    pub reads_feeds: bool,
+}
+
+/// The fleet and the replicas, as this one has heard them.
+pub(crate) struct Inspection {
+    pub fleet: FleetView,
+    pub replicas: Vec<Beacon>,
+}
+
+impl Machine {
+    pub fn health(&self) -> Health {
+        Health {
+            redis_error: self.leases.error.clone(),
+            redis_answers: self.leases.answered_at.is_some_and(|at| self.elapsed < at + SILENCE.max(self.tuning.lease)),
+            nats_answers: self.fleet.is_listening(self.elapsed),
+            skew: self.clock.skew,
+            clock_distrusted: self.clock.distrusted,
+            stopping: self.leases.stopping,
+            unserved: self.leases.unserved(self.elapsed.saturating_sub(self.tuning.lease * 3)),
+            reads_feeds: self.partitions[0].as_ref().is_some_and(|first| !first.is_leaving()),
+        }
+    }
+
+    pub fn inspect(&self) -> Inspection {
+        let others = self.peers.heard.values().map(|(_, beacon)| beacon.clone());
+        Inspection { fleet: self.fleet.view(), replicas: [self.beacon()].into_iter().chain(others).collect() }
+    }
+
+    fn beacon(&self) -> Beacon {
+        let held = self.partitions.iter().enumerate().filter(|(_, held)| held.as_ref().is_some_and(|held| held.loaded));
+        Beacon {
+            replica: self.id,
+            sent_at: self.elapsed,
+            released: self.peers.released,
+            view: ReplicaView { partitions: held.map(|(number, _)| number as u8).collect(), ..self.peers.own.clone() },
+            problems: [self.starved_lanes(), self.peers.warnings.clone()].concat(),
+        }
+    }
+
+    pub(super) fn send_beacon(&mut self) {
+        if self.elapsed < self.peers.beacon_at {
+            return;
+        }
+        self.outputs.push(Output::Beacon(self.beacon()));
+        // Until it hears itself the replica takes no lease, so it asks more often.
+        let period = if self.fleet.is_listening(self.elapsed) { BEACON } else { BEACON / 10 };
+        (self.peers.released, self.peers.beacon_at) = (false, next_multiple(self.elapsed, period));
+        self.peers.heard.retain(|_, (at, _)| self.elapsed < *at + SILENCE);
+    }
+
+    pub(super) fn on_beacon(&mut self, beacon: Beacon) {
+        if beacon.replica != self.id {
+            if beacon.released {
+                self.leases.survey_now();
+            }
+            self.peers.heard.insert(beacon.replica, (self.elapsed, beacon));
+        } else if self.fleet.on_echo(beacon.sent_at, self.elapsed) {
+            self.call_roll();
+            self.leases.survey_now();
+        }
+    }
+}

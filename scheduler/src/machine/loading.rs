@@ -1,0 +1,209 @@
+//! Bringing jobs and runs into memory when they are needed, and letting them go.
+//!
+//! A partition never reads while it commits, and a job with unwritten changes stays in memory. So what is read about
+//! a job that is not in memory is current.
+
+use std::time::Duration;
+
+use tickwheel_common::{Span, run::RunState};
+
+use super::{
+    Index, KeyUses, Load, Loaded, Machine, Output, Page, PageRequest, Scan, Snapshot,
+    entry::{Dirt, Entry, JobKey, Live, MOST_WINDOW, Phase, Stored},
+    partition::Io,
+};
+use crate::record::{Backlog, OpenRun, Position, StoredJob};
+
+/// Jobs are read between one and two of these before they are due.
+const LOOK_AHEAD: Span = Span::from_secs(5);
+/// How many jobs one load takes from each index.
+const JOBS_A_LOAD: usize = 500;
+const RUNS_A_LOAD: usize = 8192;
+/// An idle job stays this long, as it is likely to be used again.
+const LINGER: Duration = Duration::from_secs(3);
+
+impl Machine {
+    /// Gives an idle partition its next read or commit.
+    pub(super) fn start_io(&mut self, number: u8) {
+        let Some(partition) = self.partitions[usize::from(number)].as_ref().filter(|held| held.io.is_none()) else {
+            return;
+        };
+        let commit_due = partition.commit_at <= self.elapsed;
+        let may_load = !partition.is_leaving() && (partition.load_next || !commit_due);
+        self.evict(number);
+        if !(may_load && self.start_load(number)) && commit_due {
+            self.start_commit(number);
+        }
+    }
+
+    fn start_load(&mut self, number: u8) -> bool {
+        let mut load = Load::default();
+        let requests = self.list_request_needs(number, &mut load);
+        self.list_pages(number, &mut load);
+        let (now, names) = (self.now, &self.names);
+        let partition = self.partitions[usize::from(number)].as_mut().expect("the caller has checked");
+        for (index, cursor) in Index::ALL.into_iter().zip(&mut partition.cursors) {
+            if cursor.names.is_empty() && cursor.until < now + LOOK_AHEAD {
+                load.scans.push(Scan { index, after: cursor.until, until: now + LOOK_AHEAD + LOOK_AHEAD });
+            }
+            load.jobs.extend(
+                std::iter::from_fn(|| cursor.names.pop_front())
+                    .filter(|name| !names.contains_key(name))
+                    .take(JOBS_A_LOAD),
+            );
+        }
+        if load.is_empty() {
+            return false;
+        }
+        (partition.io, partition.load_next) = (Some((self.elapsed, Io::Load { requests })), false);
+        self.outputs.push(Output::Load(number, load));
+        true
+    }
+
+    fn list_pages(&mut self, number: u8, load: &mut Load) {
+        let mut runs = 0;
+        while runs < RUNS_A_LOAD
+            && let Some(key) = self.partition(number).hungry.pop_front()
+        {
+            let Some(entry) = self.jobs.get_mut(key) else { continue };
+            entry.listed_hungry = false;
+            for line in entry.lines.iter_mut().filter(|line| line.is_hungry()) {
+                let Some(from) = line.horizon else { continue };
+                if line.window.is_empty() && from != Position::FIRST {
+                    line.capacity = MOST_WINDOW.min(line.capacity * 4);
+                }
+                let count = line.capacity - line.window.len();
+                runs += count.min(line.stored.runs as usize + 1);
+                load.pages.push(PageRequest { job: entry.name.clone(), revision: line.revision, from, count });
+            }
+        }
+    }
+
+    pub(super) fn on_acquired(&mut self, number: u8, snapshot: Option<Box<Snapshot>>) {
+        let Some(snapshot) = snapshot else { return self.drop_partition(number) };
+        tracing::debug!(partition = number, running = snapshot.active.len(), "took the lease");
+        let partition = self.partition(number);
+        (partition.loaded, partition.meta) = (true, snapshot.meta);
+        snapshot.receipts.into_iter().for_each(|receipt| partition.keep_receipt(receipt));
+        self.end_io(number);
+        let keys: Vec<_> = snapshot.jobs.into_iter().filter_map(|job| self.admit_job(number, job)).collect();
+        for open in snapshot.active {
+            let key = self.names[&open.run.job];
+            if self.jobs[key].lines.iter().all(|line| line.revision != open.run.revision) {
+                tracing::error!(job = %open.run.job, run = %open.run.id, "dropped a run whose job was removed from Redis by hand");
+                self.partition(number).writes.remove_active(open.run.id);
+                continue;
+            }
+            let phase = if open.run.state == RunState::Running { Phase::Running } else { Phase::Waiting };
+            self.admit_run(key, open, Stored::Active, phase);
+        }
+        keys.into_iter().for_each(|key| self.service(key));
+        self.carry_out_requests(number, 0, &KeyUses::new());
+        self.call_roll();
+        self.leases.survey_now();
+    }
+
+    pub(super) fn on_loaded(&mut self, number: u8, loaded: Loaded) {
+        let Some(Io::Load { requests }) = self.end_io(number) else { return };
+        for scanned in loaded.scans {
+            let cursor = &mut self.partition(number).cursors[scanned.index as usize];
+            cursor.until = scanned.until;
+            cursor.names.extend(scanned.names);
+        }
+        loaded.pages.into_iter().for_each(|page| self.admit_page(page));
+        let keys: Vec<_> = loaded.jobs.into_iter().filter_map(|job| self.admit_job(number, job)).collect();
+        keys.into_iter().for_each(|key| self.service(key));
+        self.carry_out_requests(number, requests, &loaded.keys);
+    }
+
+    /// Ends a partition's operation, and with it any stall.
+    pub(super) fn end_io(&mut self, number: u8) -> Option<Io> {
+        let partition = self.partition(number);
+        let io = partition.io.take().map(|(_, io)| io);
+        for key in std::mem::take(&mut partition.parked) {
+            if self.jobs.contains_key(key) {
+                self.wake(key, self.now);
+            }
+        }
+        io
+    }
+
+    /// While Redis does not answer, fires and offers would only pile up.
+    pub(super) fn park_if_stalled(&mut self, key: JobKey) -> bool {
+        let elapsed = self.elapsed;
+        let partition = self.partition(self.jobs[key].partition);
+        let stalled = partition.is_stalled(elapsed);
+        if stalled {
+            partition.parked.push(key);
+        }
+        stalled
+    }
+
+    fn admit_job(&mut self, number: u8, stored: StoredJob) -> Option<JobKey> {
+        let std::collections::hash_map::Entry::Vacant(name) = self.names.entry(stored.name.clone()) else {
+            return None;
+        };
+        Some(*name.insert(self.jobs.insert(Box::new(Entry::new(stored, number)))))
+    }
+
+    pub(super) fn admit_run(&mut self, key: JobKey, open: OpenRun, stored: Stored, phase: Phase) {
+        let id = open.run.id;
+        self.jobs[key].line(open.run.revision).in_memory += 1;
+        self.runs.insert(id, Box::new(Live { open, job: key, phase: Phase::Spilled, stored, touched: false }));
+        self.move_run(id, phase);
+    }
+
+    fn admit_page(&mut self, page: Page) {
+        let key = self.names[&page.request.job];
+        let line = self.jobs[key].line(page.request.revision);
+        // If runs were spilled meanwhile, the page no longer joins on to the window.
+        if line.horizon == Some(page.request.from) {
+            line.horizon = page.next;
+            for open in page.runs {
+                if !self.runs.contains_key(&open.run.id) {
+                    let stored = Stored::Waiting(open.order, Backlog::of(&open.run));
+                    self.admit_run(key, open, stored, Phase::Waiting);
+                }
+            }
+            // Spilled runs that are not written yet may belong in the window now.
+            for id in self.jobs[key].touched.clone() {
+                if self.runs[&id].phase == Phase::Spilled {
+                    self.move_run(id, Phase::Waiting);
+                }
+            }
+        }
+        self.service(key);
+    }
+
+    /// Whether Redis has all there is to know about the job, and a later scan will find it in time.
+    fn is_idle(&self, key: JobKey) -> bool {
+        let entry = &self.jobs[key];
+        let Some(partition) = &self.partitions[usize::from(entry.partition)] else { return false };
+        let unscanned =
+            |index: Index| entry.score(index).is_none_or(|score| score > partition.cursors[index as usize].until);
+        entry.dirt == Dirt::Clean
+            && Index::ALL.into_iter().all(unscanned)
+            && entry.lines.iter().all(|line| line.is_empty())
+    }
+
+    pub(super) fn note_if_idle(&mut self, key: JobKey) {
+        if !self.jobs[key].listed_idle && self.is_idle(key) {
+            self.jobs[key].listed_idle = true;
+            let at = self.elapsed + LINGER;
+            self.partition(self.jobs[key].partition).idle.push_back((at, key));
+        }
+    }
+
+    fn evict(&mut self, number: u8) {
+        let elapsed = self.elapsed;
+        while let Some(&(_, key)) = self.partition(number).idle.front().filter(|(at, _)| *at <= elapsed) {
+            self.partition(number).idle.pop_front();
+            self.jobs[key].listed_idle = false;
+            if self.is_idle(key)
+                && let Some(entry) = self.jobs.remove(key)
+            {
+                self.names.remove(&entry.name);
+            }
+        }
+    }
+}

@@ -1,0 +1,260 @@
+//! What Redis holds. `docs/architecture.md` lists the keys.
+//!
+//! [`JobRecord`] is JSON, for people to read. The rest is MessagePack written by position, so a new field goes last
+//! and has a default; any other change needs a new [`FORMAT`] and a migration.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+use tickwheel_common::{
+    Name, Timestamp,
+    api::{LastRun, Pause, Totals},
+    job::Job,
+    run::{Run, RunId},
+    wire::{ProcessId, Token},
+};
+
+use crate::command::{FeedPosition, Outcome};
+
+/// The version of the stored format. A scheduler refuses a newer one.
+pub(crate) const FORMAT: u32 = 1;
+
+/// A job as users have set it up.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct JobRecord {
+    pub definition: Arc<Job>,
+    pub updated_at: Timestamp,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<Name>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pause: Option<Pause>,
+    /// An operator has overruled the definition's `paused`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub resumed: bool,
+}
+
+impl JobRecord {
+    pub fn is_paused(&self) -> bool {
+        self.pause.is_some() || self.definition.paused && !self.resumed
+    }
+
+    /// Says who holds the job, if it is paused.
+    pub fn pause_reason(&self) -> Option<String> {
+        let by = self.pause.as_ref().map_or("its definition", |pause| &pause.by);
+        self.is_paused().then(|| format!("the job was paused by {by}"))
+    }
+}
+
+/// The scheduler's bookkeeping for a job's name. It outlasts a deleted job until that job's runs have ended.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct JobState {
+    /// Differs between jobs that have had the same name.
+    pub incarnation: u64,
+    pub revision: u32,
+    /// Runs of lower revisions belong to a deleted job.
+    pub first_revision: u32,
+    /// The revisions that have waiting runs, and the retired ones that have any open run.
+    pub lines: Vec<(u32, Backlog)>,
+    /// The next due time of a paused job, which has no place in the wheel.
+    pub paused_due: Option<Timestamp>,
+    /// Under `overlap = "replace"`, the run that replaces all others up to that revision.
+    pub replacing: Option<(RunId, u32)>,
+    /// For each tier of history, the newest chunk with a run of this job.
+    pub history: [ChunkId; 3],
+    pub last_run: Option<LastRun>,
+    pub totals: Totals,
+}
+
+impl JobState {
+    /// The `ETag` of the job's definition.
+    pub fn tag(&self) -> String {
+        format!("\"{:x}-{}\"", self.incarnation, self.revision)
+    }
+}
+
+/// The stored waiting runs of one revision.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Backlog {
+    pub runs: u64,
+    /// Those that the schedule made and that have had no attempt.
+    pub unstarted_due: u64,
+    /// One for each run, and one more for each KiB of its params.
+    pub weight: u64,
+}
+
+/// Everything stored under a job's name.
+#[derive(Debug)]
+pub(crate) struct StoredJob {
+    pub name: Name,
+    pub record: Option<JobRecord>,
+    pub state: JobState,
+    /// Earlier definitions that open runs still use.
+    pub retired: Vec<(u32, Arc<Job>)>,
+    /// Its score in the wheel.
+    pub due: Option<Timestamp>,
+}
+
+/// A run that is queued or running.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct OpenRun {
+    pub run: Run,
+    /// The claim behind each attempt.
+    pub holders: Vec<Holder>,
+    /// See [`Position::order`].
+    pub order: u64,
+}
+
+impl OpenRun {
+    pub fn position(&self) -> Position {
+        Position { order: self.order, id: self.run.id }
+    }
+
+    /// The claim whose result would still count.
+    pub fn holder(&self) -> Option<Holder> {
+        self.holders.last().copied().filter(|holder| holder.open)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Holder {
+    pub worker: ProcessId,
+    pub token: Token,
+    /// The worker has not said how the attempt ended.
+    pub open: bool,
+}
+
+/// A waiting run's place in its line.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Position {
+    /// The time from which the run may start, with twelve more bits that keep the runs of one millisecond in order.
+    pub order: u64,
+    pub id: RunId,
+}
+
+impl Position {
+    pub const FIRST: Self = Self { order: 0, id: RunId::MIN };
+
+    pub fn order_at(time: Timestamp) -> u64 {
+        (time.0 as u64) << 12
+    }
+
+    pub fn ready_at(self) -> Timestamp {
+        Timestamp((self.order >> 12) as i64)
+    }
+}
+
+/// The run that an idempotency key made.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct KeyUse {
+    pub incarnation: u64,
+    pub run: RunId,
+}
+
+/// A request's answer, kept for its repeats.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Receipt {
+    pub request: u128,
+    pub keep_until: Timestamp,
+    pub outcomes: Vec<Outcome>,
+}
+
+/// Names a chunk of history: the finished runs of one commit, stored as one value. Zero is none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct ChunkId(pub u64);
+
+impl ChunkId {
+    pub fn first_at(time: Timestamp) -> Self {
+        Self((time.0.max(0) as u64) << 10)
+    }
+
+    /// No run in the chunk was scheduled or finished later than this.
+    pub fn time(self) -> Timestamp {
+        Timestamp((self.0 >> 10) as i64)
+    }
+}
+
+/// One item of a chunk: the chunk that had this job's previous run, and the run.
+pub(crate) type Filed<R = Run> = (ChunkId, R);
+
+/// The logs of history, in the order in which they give way when the budget is spent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Tier {
+    /// Runs of a job that had another within minutes.
+    Frequent,
+    /// Other runs that did not fail, so that a busy job does not push out a monthly one.
+    Rare,
+    Failed,
+}
+
+impl Tier {
+    pub const ALL: [Self; 3] = [Self::Frequent, Self::Rare, Self::Failed];
+}
+
+/// A partition's own bookkeeping.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Meta {
+    /// The latest time at which anything was written. An edit made after the clock steps back starts from here.
+    pub clock: Timestamp,
+    pub last_chunk: ChunkId,
+    /// For each tier, its stretches from the oldest on, as their last chunk and their bytes.
+    pub segments: [VecDeque<(ChunkId, u64)>; 3],
+    pub marks: Marks,
+    pub keys: KeyGeneration,
+    pub refused: u64,
+}
+
+/// How far the partition has read each feed.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Marks {
+    published_sequence: u64,
+    published_nanos: u64,
+    inbox: (u64, u64),
+}
+
+impl Marks {
+    pub fn have_passed(&self, position: FeedPosition) -> bool {
+        match position {
+            // Sequences start again when NATS loses its store, and times go back with its clock. Both must agree.
+            FeedPosition::Published { sequence, nanos } => {
+                sequence <= self.published_sequence && nanos <= self.published_nanos
+            }
+            FeedPosition::Inbox { millis, sequence } => (millis, sequence) <= self.inbox,
+        }
+    }
+
+    pub fn pass(&mut self, position: FeedPosition) {
+        match position {
+            FeedPosition::Published { sequence, nanos } => {
+                self.published_sequence = sequence;
+                self.published_nanos = self.published_nanos.max(nanos);
+            }
+            FeedPosition::Inbox { millis, sequence } => self.inbox = (millis, sequence),
+        }
+    }
+}
+
+/// Idempotency keys go into one of two hashes. When that is old or full, the other is emptied and takes its turn.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct KeyGeneration {
+    pub second: bool,
+    pub since: Timestamp,
+    pub count: u64,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn marks_survive_a_new_stream_and_a_clock_that_steps_back() {
+        let at = |sequence, nanos| FeedPosition::Published { sequence, nanos };
+        let mut marks = Marks::default();
+        marks.pass(at(5, 100));
+        assert!(!marks.have_passed(at(6, 90)));
+        marks.pass(at(6, 90));
+        assert!(marks.have_passed(at(5, 100)) && marks.have_passed(at(6, 90)));
+        assert!(!marks.have_passed(at(1, 200)));
+        marks.pass(at(1, 200));
+        assert!(!marks.have_passed(at(2, 200)));
+    }
+}

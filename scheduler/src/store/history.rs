@@ -1,0 +1,232 @@
+//! Finding and listing runs, open and finished.
+//!
+//! Finished runs lie in chunks. Each run points to the chunk with its job's previous one, which serves a job's listing,
+//! and an id holds a time, from which a search goes forward.
+
+use std::collections::BTreeMap;
+
+use futures_util::future::try_join_all;
+use serde::Deserialize;
+use tickwheel_common::{
+    Key, Name, Timestamp, limits,
+    run::{Run, RunId, RunState},
+};
+
+use super::{Result, Store, Table, corrupt, keys, loads::Values, unpack_all};
+use crate::record::{ChunkId, Filed, OpenRun, Tier};
+
+/// Chunks are in the order of finishing, and listings in that of scheduling. A full listing looks this much further.
+const EXTRA_CHUNKS: usize = 32;
+/// How many of a partition's waiting runs a listing of all jobs considers.
+const WAITING_SAMPLE: usize = 2000;
+const MOST_CHUNKS_A_READ: usize = 128;
+
+/// Which runs to list.
+pub(crate) struct RunFilter {
+    pub job: Option<Name>,
+    pub state: Option<RunState>,
+    pub since: Option<Timestamp>,
+    pub key: Option<Key>,
+    pub limit: usize,
+}
+
+impl RunFilter {
+    fn admits(&self, run: &Run) -> bool {
+        self.job.as_ref().is_none_or(|job| *job == run.job)
+            && self.state.is_none_or(|state| state == run.state)
+            && self.since.is_none_or(|since| since <= run.until.unwrap_or(run.scheduled_at))
+            && (self.key.is_none() || self.key == run.key)
+    }
+
+    fn tiers(&self) -> &'static [Tier] {
+        match self.state {
+            None => &Tier::ALL,
+            Some(state) if state.is_open() => &[],
+            Some(RunState::Failed) => &[Tier::Failed],
+            Some(_) => &[Tier::Frequent, Tier::Rare],
+        }
+    }
+}
+
+/// The newest runs that a filter admits.
+struct Listing<'a> {
+    filter: &'a RunFilter,
+    runs: BTreeMap<(Timestamp, RunId), Run>,
+    extra_chunks: usize,
+}
+
+impl<'a> Listing<'a> {
+    fn new(filter: &'a RunFilter) -> Self {
+        Self { filter, runs: BTreeMap::new(), extra_chunks: 0 }
+    }
+
+    /// A run that was seen before is replaced, as it has moved on since.
+    fn extend(&mut self, runs: impl IntoIterator<Item = Run>) {
+        for run in runs.into_iter().filter(|run| self.filter.admits(run)) {
+            self.runs.insert((run.scheduled_at, run.id), run);
+            if self.runs.len() > self.filter.limit {
+                self.runs.pop_first();
+            }
+        }
+    }
+
+    fn needs(&mut self, chunk: ChunkId) -> bool {
+        let oldest =
+            self.runs.first_key_value().filter(|_| self.runs.len() == self.filter.limit).map(|((at, _), _)| *at);
+        self.extra_chunks += usize::from(oldest.is_some());
+        chunk != ChunkId::default()
+            && Some(chunk.time()) >= oldest.max(self.filter.since)
+            && self.extra_chunks <= EXTRA_CHUNKS
+    }
+}
+
+impl Store {
+    /// Newest first.
+    pub async fn runs(&self, filter: &RunFilter) -> Result<Vec<Run>> {
+        let mut listing = Listing::new(filter);
+        let partitions: Vec<u8> = match &filter.job {
+            Some(job) => vec![job.partition(self.partitions)],
+            None => self.all_partitions().collect(),
+        };
+        if let (Some(job), Some(key)) = (&filter.job, &filter.key) {
+            for used in self.key_uses(partitions[0], &[(job.clone(), key.clone())]).await?.concat() {
+                listing.extend(self.run(used.run).await?);
+            }
+            if !listing.runs.is_empty() {
+                return Ok(listing.runs.into_values().rev().collect());
+            }
+        }
+        // Open runs come first, so that one which finishes meanwhile is found in history.
+        if filter.state.is_none_or(RunState::is_open) {
+            let open = try_join_all(partitions.iter().map(|&partition| self.open_runs(partition, filter))).await?;
+            listing.extend(open.into_iter().flatten());
+        }
+        let logs = Vec::from_iter(
+            partitions.iter().flat_map(|&partition| filter.tiers().iter().map(move |&tier| (partition, tier))),
+        )
+        .into_iter();
+        // A deleted job has no pointers left, but its runs can still be found by reading its partition's history.
+        let job = self.jobs(partitions[0], filter.job.as_slice()).await?.pop().filter(|job| job.record.is_some());
+        let finished = match job.map(|job| job.state.history) {
+            Some(heads) => {
+                try_join_all(
+                    logs.map(|(partition, tier)| self.follow_job(partition, tier, heads[tier as usize], filter)),
+                )
+                .await?
+            }
+            None => try_join_all(logs.map(|(partition, tier)| self.read_back(partition, tier, filter))).await?,
+        };
+        listing.extend(finished.into_iter().flat_map(|listing| listing.runs.into_values()));
+        Ok(listing.runs.into_values().rev().collect())
+    }
+
+    pub async fn run(&self, id: RunId) -> Result<Option<Run>> {
+        let partition = id.partition();
+        if let Some(run) = self.open_by_id(partition, &[id]).await?.pop() {
+            return Ok(Some(run));
+        }
+        let (mut logs, mut count) = (Vec::from(Tier::ALL.map(|tier| (tier, ChunkId::first_at(id.time())))), 4);
+        while !logs.is_empty() {
+            for (tier, from) in std::mem::take(&mut logs) {
+                let chunks = self.chunks(partition, tier, ["XRANGE", &from.0.to_string(), "+"], count).await?;
+                logs.extend(chunks.get(count - 1).map(|(last, _)| (tier, ChunkId(last.0 + 1))));
+                if let Some((_, run)) = chunks.into_iter().flat_map(|(_, runs)| runs).find(|(_, run)| run.id == id) {
+                    return Ok(Some(run));
+                }
+            }
+            count = MOST_CHUNKS_A_READ.min(count * 4);
+        }
+        Ok(None)
+    }
+
+    async fn open_runs(&self, partition: u8, filter: &RunFilter) -> Result<Vec<Run>> {
+        let key = |table| self.keys.table(partition, &table);
+        let (end, start, sample) = match &filter.job {
+            Some(job) => (format!("({job};"), format!("[{job}:"), limits::BATCH_ITEMS),
+            None => ("+".to_owned(), "-".to_owned(), WAITING_SAMPLE.max(filter.limit)),
+        };
+        let mut pipeline = redis::pipe();
+        pipeline
+            .atomic()
+            .zrevrangebylex_limit(key(Table::Queue), end, start, 0, sample as isize)
+            .hvals(key(Table::Active));
+        let (members, active): (Vec<Vec<u8>>, Values) = self.connection.pipeline(&pipeline).await?;
+        let mut ids: Vec<RunId> = members.iter().filter_map(|member| Some(keys::queue_position(member)?.id)).collect();
+        ids.sort_unstable_by(|a, b| b.cmp(a));
+        if filter.key.is_none() {
+            ids.truncate(filter.limit);
+        }
+        let active = unpack_all::<OpenRun>("run", active)?.into_iter().map(|open| open.run);
+        Ok(active.chain(self.open_by_id(partition, &ids).await?).collect())
+    }
+
+    async fn open_by_id(&self, partition: u8, ids: &[RunId]) -> Result<Vec<Run>> {
+        if ids.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (mut pipeline, fields) = (redis::pipe(), ids.iter().map(|id| &id.as_bytes()[..]).collect::<Vec<_>>());
+        for table in [Table::Waiting, Table::Active] {
+            pipeline.cmd("HMGET").arg(self.keys.table(partition, &table)).arg(&fields);
+        }
+        let (waiting, active): (Values, Values) = self.connection.pipeline(pipeline.atomic()).await?;
+        Ok(unpack_all::<OpenRun>("run", waiting.into_iter().chain(active))?.into_iter().map(|open| open.run).collect())
+    }
+
+    async fn follow_job<'a>(
+        &self,
+        partition: u8,
+        tier: Tier,
+        mut at: ChunkId,
+        filter: &'a RunFilter,
+    ) -> Result<Listing<'a>> {
+        let mut listing = Listing::new(filter);
+        while listing.needs(at) {
+            let id = at.0.to_string();
+            let runs =
+                self.chunks(partition, tier, ["XRANGE", &id, &id], 1).await?.into_iter().flat_map(|(_, runs)| runs);
+            let (previous, runs): (Vec<_>, Vec<_>) =
+                runs.filter(|(_, run)| Some(&run.job) == filter.job.as_ref()).unzip();
+            at = previous.into_iter().find(|&previous| previous < at).unwrap_or_default();
+            listing.extend(runs);
+        }
+        Ok(listing)
+    }
+
+    async fn read_back<'a>(&self, partition: u8, tier: Tier, filter: &'a RunFilter) -> Result<Listing<'a>> {
+        let (mut listing, mut end, mut count) = (Listing::new(filter), "+".to_owned(), 4);
+        loop {
+            let chunks = self.chunks(partition, tier, ["XREVRANGE", &end, "-"], count).await?;
+            let oldest = chunks.get(count - 1).map(|&(id, _)| id).unwrap_or_default();
+            listing.extend(chunks.into_iter().flat_map(|(_, runs)| runs).map(|(_, run)| run));
+            // One further read is as much as the extra chunks of a job's listing.
+            if !listing.needs(oldest) || listing.extra_chunks > 1 {
+                return Ok(listing);
+            }
+            (end, count) = ((oldest.0 - 1).to_string(), MOST_CHUNKS_A_READ.min(count * 4));
+        }
+    }
+
+    async fn chunks(
+        &self,
+        partition: u8,
+        tier: Tier,
+        [verb, from, to]: [&str; 3],
+        count: usize,
+    ) -> Result<Vec<(ChunkId, Vec<Filed>)>> {
+        let mut range = redis::cmd(verb);
+        range.arg(self.keys.table(partition, &Table::History(tier))).arg(from).arg(to).arg("COUNT").arg(count);
+        let entries: Vec<(String, (String, Vec<u8>))> = self.connection.query(&range).await?;
+        let chunks = entries.into_iter().map(|(id, (_, bytes))| {
+            let id = ChunkId(id.trim_end_matches("-0").parse().map_err(corrupt("stream id"))?);
+            Ok((id, read_chunk(&bytes)?))
+        });
+        chunks.collect()
+    }
+}
+
+/// A chunk is its runs end to end, and then `nil`.
+fn read_chunk(bytes: &[u8]) -> Result<Vec<Filed>> {
+    let mut reader = rmp_serde::Deserializer::from_read_ref(bytes);
+    std::iter::from_fn(|| Option::<Filed>::deserialize(&mut reader).map_err(corrupt("history chunk")).transpose())
+        .collect()
+}

@@ -1,0 +1,91 @@
+//! Seeing, taking and using leases.
+
+use std::{sync::LazyLock, time::Duration};
+
+use tickwheel_common::wire::ProcessId;
+
+use super::{Result, Store, Table, connection::Script};
+use crate::{
+    machine::{Acquire, Commit, Lease},
+    record::FORMAT,
+};
+
+static PRESENCE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("presence.lua")));
+static ACQUIRE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("acquire.lua")));
+static COMMIT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("commit.lua")));
+
+/// The namespace's set-up, Redis's time, and the replicas that want leases.
+#[derive(Debug)]
+pub(crate) struct Presence {
+    pub format: u32,
+    pub partitions: u16,
+    /// Since 1970.
+    pub time: Duration,
+    pub replicas: Vec<ProcessId>,
+}
+
+impl Presence {
+    /// Whether this release, set up for `partitions`, may work on the namespace.
+    pub fn check(&self, partitions: Option<u16>) -> std::result::Result<(), String> {
+        let Self { format, partitions: stored, .. } = *self;
+        match partitions {
+            _ if format != FORMAT => Err(format!(
+                "Redis holds tickwheel data in format {format}, and this release reads format {FORMAT}; upgrade tickwheel"
+            )),
+            Some(wanted) if wanted != stored => Err(format!(
+                "this namespace has {stored} partitions, not {wanted}; the number is fixed at the first start, so leave \
+                 --partitions out or use another namespace"
+            )),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Store {
+    /// Says whether `replica` wants leases for the next `valid_for`.
+    pub async fn presence(&self, replica: ProcessId, willing: bool, valid_for: Duration) -> Result<Presence> {
+        let script = self.connection.eval(&PRESENCE, |script| {
+            script.arg(2).arg(self.keys.meta()).arg(self.keys.replicas());
+            script.arg(FORMAT).arg(self.partitions).arg(replica).arg(willing).arg(valid_for.as_millis() as u64);
+        });
+        let (format, partitions, seconds, micros, replicas): (_, _, u64, u32, _) = script.await?;
+        Ok(Presence { format, partitions, time: Duration::new(seconds, micros * 1000), replicas })
+    }
+
+    pub async fn leases(&self, partitions: &[u8]) -> Result<Vec<(u8, Lease)>> {
+        if partitions.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut pipeline = redis::pipe();
+        for &partition in partitions {
+            pipeline.cmd("HMGET").arg(self.keys.table(partition, &Table::Lease)).arg(&["owner", "replica", "commit"]);
+        }
+        let leases: Vec<[Option<u64>; 3]> = self.connection.pipeline(&pipeline).await?;
+        let leases =
+            leases.into_iter().map(|[owner, replica, commit]| Lease { owner, replica, commit: commit.unwrap_or(0) });
+        Ok(partitions.iter().copied().zip(leases).collect())
+    }
+
+    /// Whether the lease is now the caller's. It is safe to repeat.
+    pub async fn acquire(&self, partition: u8, acquire: &Acquire) -> Result<bool> {
+        let script = self.connection.eval(&ACQUIRE, |script| {
+            script.arg(1).arg(self.keys.table(partition, &Table::Lease));
+            script.arg(acquire.seen.owner.unwrap_or(0)).arg(acquire.seen.commit);
+            script.arg(acquire.owner).arg(acquire.replica).arg(acquire.seen.commit + 1);
+        });
+        script.await
+    }
+
+    /// Whether the writes are in place. It is safe to repeat.
+    pub async fn commit(&self, partition: u8, commit: &Commit) -> Result<bool> {
+        let script = self.connection.eval(&COMMIT, |script| {
+            script.arg(1 + commit.writes.tables().len()).arg(self.keys.table(partition, &Table::Lease));
+            for table in commit.writes.tables() {
+                script.arg(self.keys.table(partition, table));
+            }
+            script.arg(commit.owner).arg(commit.number).arg(commit.release);
+            commit.writes.append_to(script, 2);
+        });
+        script.await
+    }
+}

@@ -1,0 +1,180 @@
+//! What a lease holder reads.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use futures_util::future::try_join_all;
+use redis::FromRedisValue;
+use tickwheel_common::{
+    Key, Name, Timestamp, input,
+    job::{Job, JobSpec},
+    run::RunId,
+};
+
+use super::{Result, Store, Table, corrupt, keys, parse_names, unpack, unpack_all};
+use crate::{
+    machine::{Load, Loaded, Page, PageRequest, Scan, Scanned, Snapshot},
+    record::{JobRecord, JobState, KeyUse, OpenRun, Position, Receipt, StoredJob},
+};
+
+const SCAN_PAGE: usize = 2000;
+
+pub(super) type Values = Vec<Option<Vec<u8>>>;
+
+impl Store {
+    /// What a new holder needs before it can answer workers: the running attempts and their jobs.
+    pub async fn snapshot(&self, partition: u8) -> Result<Snapshot> {
+        let key = |table| self.keys.table(partition, &table);
+        let mut pipeline = redis::pipe();
+        pipeline.hget(key(Table::Lease), "meta").hvals(key(Table::Active)).zrange(key(Table::Receipts), 0, -1);
+        let (meta, active, receipts): (Option<Vec<u8>>, Values, Values) = self.connection.pipeline(&pipeline).await?;
+        let active: Vec<OpenRun> = unpack_all("run", active)?;
+        let names: BTreeSet<_> = active.iter().map(|open| open.run.job.clone()).collect();
+        Ok(Snapshot {
+            meta: unpack_all("partition record", [meta])?.pop().unwrap_or_default(),
+            receipts: unpack_all::<Vec<Receipt>>("receipt", receipts)?.concat(),
+            jobs: self.jobs(partition, &Vec::from_iter(names)).await?,
+            active,
+        })
+    }
+
+    pub async fn load(&self, partition: u8, load: &Load) -> Result<Loaded> {
+        let (jobs, keys, pages, scans) = tokio::try_join!(
+            self.jobs(partition, &load.jobs),
+            self.key_uses(partition, &load.keys),
+            self.pages(partition, &load.pages),
+            try_join_all(load.scans.iter().map(|scan| self.scan(partition, scan))),
+        )?;
+        Ok(Loaded { jobs, keys: load.keys.iter().cloned().zip(keys).collect(), pages, scans })
+    }
+
+    /// One for each name, also for those with nothing stored.
+    pub async fn jobs(&self, partition: u8, names: &[Name]) -> Result<Vec<StoredJob>> {
+        if names.is_empty() {
+            return Ok(Vec::new());
+        }
+        let fields: Vec<&str> = names.iter().map(Name::as_str).collect();
+        let mut pipeline = redis::pipe();
+        for (command, table) in [("HMGET", Table::Jobs), ("HMGET", Table::States), ("ZMSCORE", Table::Wheel)] {
+            pipeline.cmd(command).arg(self.keys.table(partition, &table)).arg(&fields);
+        }
+        let (records, states, scores): (Values, Values, Vec<Option<f64>>) =
+            self.connection.pipeline(pipeline.atomic()).await?;
+        let mut jobs = Vec::with_capacity(names.len());
+        for (((name, record), state), score) in names.iter().zip(records).zip(states).zip(scores) {
+            let state: JobState = state.map(|bytes| unpack("job state", &bytes)).transpose()?.unwrap_or_default();
+            let record = record.map(|json| read_record(name, &json));
+            let due = score.map(|score| Timestamp(score as i64));
+            jobs.push(StoredJob { name: name.clone(), record, state, retired: Vec::new(), due });
+        }
+        self.add_retired(partition, &mut jobs).await?;
+        Ok(jobs)
+    }
+
+    async fn add_retired(&self, partition: u8, jobs: &mut [StoredJob]) -> Result<()> {
+        let mut wanted = Vec::new();
+        for (index, job) in jobs.iter().enumerate() {
+            let revisions = job.state.lines.iter().map(|&(revision, _)| revision);
+            wanted.extend(
+                revisions
+                    .filter(|&revision| job.record.is_none() || revision != job.state.revision)
+                    .map(|revision| (index, revision)),
+            );
+        }
+        let fields = wanted.iter().map(|&(index, revision)| keys::revision_field(&jobs[index].name, revision));
+        let definitions: Values = self.fields(partition, Table::Revisions, fields.collect()).await?;
+        for ((index, revision), json) in wanted.into_iter().zip(definitions) {
+            if let Some(json) = json {
+                jobs[index].retired.push((revision, Arc::new(Job::from_json(&json).map_err(corrupt("job revision"))?)));
+            }
+        }
+        Ok(())
+    }
+
+    /// `HMGET`, which Redis refuses for no fields.
+    pub(super) async fn fields<T: FromRedisValue>(
+        &self,
+        partition: u8,
+        table: Table,
+        fields: Vec<impl AsRef<[u8]>>,
+    ) -> Result<Vec<T>> {
+        if fields.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut command = redis::cmd("HMGET");
+        command.arg(self.keys.table(partition, &table));
+        for field in &fields {
+            command.arg(field.as_ref());
+        }
+        self.connection.query(&command).await
+    }
+
+    /// For each key, its uses in either generation.
+    pub async fn key_uses(&self, partition: u8, keys: &[(Name, Key)]) -> Result<Vec<Vec<KeyUse>>> {
+        let read = |second| {
+            self.fields(
+                partition,
+                Table::Keys { second },
+                keys.iter().map(|(job, key)| keys::key_field(job, key)).collect(),
+            )
+        };
+        let (first, second): (Values, Values) = tokio::try_join!(read(false), read(true))?;
+        first.into_iter().zip(second).map(|(first, second)| unpack_all("idempotency key", [first, second])).collect()
+    }
+
+    async fn pages(&self, partition: u8, requests: &[PageRequest]) -> Result<Vec<Page>> {
+        if requests.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut pipeline = redis::pipe();
+        for PageRequest { job, revision, from, count } in requests {
+            let (start, end) =
+                (keys::queue_member(job, *revision, *from), keys::queue_member(job, revision + 1, Position::FIRST));
+            // One more than was asked for, which is where the next page starts.
+            let (start, end, count) = ([b"[", &start[..]].concat(), [b"(", &end[..]].concat(), *count as isize + 1);
+            pipeline.zrangebylex_limit(self.keys.table(partition, &Table::Queue), start, end, 0, count);
+        }
+        let members: Vec<Vec<Vec<u8>>> = self.connection.pipeline(&pipeline).await?;
+        let (mut pages, mut ids, mut lengths) = (Vec::new(), Vec::new(), Vec::new());
+        for (request, members) in requests.iter().zip(members) {
+            let mut positions = members.iter().filter_map(|member| keys::queue_position(member));
+            let before = ids.len();
+            ids.extend(positions.by_ref().take(request.count).map(|position| position.id));
+            lengths.push(ids.len() - before);
+            pages.push(Page { request: request.clone(), runs: Vec::new(), next: positions.next() });
+        }
+        let records: Values = self.fields(partition, Table::Waiting, ids.iter().map(RunId::as_bytes).collect()).await?;
+        let mut records = records.into_iter();
+        for (page, length) in pages.iter_mut().zip(lengths) {
+            page.runs = unpack_all("run", records.by_ref().take(length))?;
+        }
+        Ok(pages)
+    }
+
+    /// The names in a range of scores. A full page ends with all the names of its last score.
+    async fn scan(&self, partition: u8, scan: &Scan) -> Result<Scanned> {
+        let (key, after) = (self.keys.table(partition, &scan.index.table()), format!("({}", scan.after.0));
+        let mut probe = redis::cmd("ZRANGEBYSCORE");
+        probe.arg(&key).arg(&after).arg(scan.until.0).arg("WITHSCORES").arg("LIMIT").arg(SCAN_PAGE).arg(1);
+        let page_end: Vec<(String, f64)> = self.connection.query(&probe).await?;
+        let until = page_end.first().map_or(scan.until, |&(_, score)| Timestamp(score as i64));
+        let names = self.connection.query(redis::cmd("ZRANGEBYSCORE").arg(&key).arg(&after).arg(until.0)).await?;
+        Ok(Scanned { index: scan.index, names: parse_names(names)?, until })
+    }
+}
+
+/// A record that was edited by hand must not stop its neighbours, so it becomes a paused job that says what is wrong.
+fn read_record(name: &Name, json: &[u8]) -> JobRecord {
+    serde_json::from_slice(json).unwrap_or_else(|_| {
+        let cause = input::from_json::<JobRecord>(json).err().map(|cause| cause.to_string()).unwrap_or_default();
+        let description = format!("The stored definition cannot be read ({cause}). Apply the job again.");
+        tracing::error!(job = %name, "{description}");
+        let spec = JobSpec {
+            description: Some(description),
+            handler: Some("unreadable".into()),
+            paused: Some(true),
+            ..JobSpec::default()
+        };
+        let definition = Arc::new(Job::new(spec).expect("the placeholder is valid"));
+        JobRecord { definition, updated_at: Timestamp::default(), owner: None, pause: None, resumed: false }
+    })
+}

@@ -1,0 +1,212 @@
+//! The writes of one commit, gathered so that each kind becomes one Redis command. There is no I/O here.
+
+use std::{collections::BTreeMap, io::Write};
+
+use serde::Serialize;
+use tickwheel_common::{Key, Name, Timestamp, api::Refused, job::Job, run::RunId};
+
+use super::keys::{self, Table};
+use crate::record::{ChunkId, JobRecord, JobState, KeyUse, Meta, OpenRun, Position, Receipt, Tier};
+
+/// How many refused feed entries a partition keeps.
+pub(crate) const REFUSED_KEPT: usize = 256;
+/// Lua's `unpack` fails near 8,000 values. This is even, so that no pair is split.
+const MOST_ARGUMENTS: usize = 4000;
+
+/// In the order in which they run: removals first, so that one commit can remove a thing and add it again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Verb {
+    Unlink,
+    HDel,
+    ZRem,
+    ZRemRangeByScore,
+    HSet,
+    ZAdd,
+    LPush,
+    LTrim,
+    XAdd,
+    XTrim,
+}
+
+impl Verb {
+    /// The command, and how many arguments one call takes.
+    fn command(self) -> (&'static str, usize) {
+        match self {
+            Self::Unlink => ("UNLINK", 0),
+            Self::HDel => ("HDEL", MOST_ARGUMENTS),
+            Self::ZRem => ("ZREM", MOST_ARGUMENTS),
+            Self::ZRemRangeByScore => ("ZREMRANGEBYSCORE", 2),
+            Self::HSet => ("HSET", MOST_ARGUMENTS),
+            Self::ZAdd => ("ZADD", MOST_ARGUMENTS),
+            Self::LPush => ("LPUSH", MOST_ARGUMENTS),
+            Self::LTrim => ("LTRIM", 2),
+            Self::XAdd => ("XADD", 3),
+            Self::XTrim => ("XTRIM", 2),
+        }
+    }
+}
+
+/// Arguments, end to end in one buffer.
+#[derive(Debug, Default)]
+struct Arguments {
+    bytes: Vec<u8>,
+    ends: Vec<usize>,
+}
+
+impl Arguments {
+    fn with(&mut self, write: impl FnOnce(&mut Vec<u8>)) -> &mut Self {
+        write(&mut self.bytes);
+        self.ends.push(self.bytes.len());
+        self
+    }
+
+    fn bytes(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self {
+        self.with(|out| out.extend_from_slice(bytes.as_ref()))
+    }
+
+    fn number(&mut self, number: impl std::fmt::Display) -> &mut Self {
+        self.with(|out| write!(out, "{number}").expect("a Vec takes any write"))
+    }
+
+    fn packed(&mut self, value: &impl Serialize) -> &mut Self {
+        self.with(|out| pack(out, value))
+    }
+
+    fn json(&mut self, value: &impl Serialize) -> &mut Self {
+        self.with(|out| serde_json::to_writer(out, value).expect("records hold only encodable types"))
+    }
+
+    fn get(&self, index: usize) -> &[u8] {
+        &self.bytes[index.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[index]]
+    }
+}
+
+/// Appends a record as MessagePack.
+pub(crate) fn pack(out: &mut Vec<u8>, value: &impl Serialize) {
+    rmp_serde::encode::write(out, value).expect("records hold only encodable types");
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Writes(BTreeMap<(Verb, Table), Arguments>);
+
+impl Writes {
+    fn to(&mut self, verb: Verb, table: Table) -> &mut Arguments {
+        self.0.entry((verb, table)).or_default()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The key of each kind of write, in the order that [`append_to`](Self::append_to) refers to them.
+    pub(super) fn tables(&self) -> impl ExactSizeIterator<Item = &Table> {
+        self.0.keys().map(|(_, table)| table)
+    }
+
+    /// Adds the commands as `commit.lua` reads them. `first_key` is the index in `KEYS` of the first table.
+    pub(super) fn append_to(&self, script: &mut redis::Cmd, first_key: usize) {
+        for (key, ((verb, _), arguments)) in self.0.iter().enumerate() {
+            let ((command, most), total) = (verb.command(), arguments.ends.len());
+            for start in (0..total.max(1)).step_by(most.max(1)) {
+                let end = total.min(start + most);
+                script.arg(command).arg(first_key + key).arg(end - start);
+                for index in start..end {
+                    script.arg(arguments.get(index));
+                }
+            }
+        }
+    }
+
+    pub fn job(&mut self, name: &Name, record: Option<&JobRecord>) {
+        if let Some(record) = record {
+            self.to(Verb::HSet, Table::Jobs).bytes(name.as_str()).json(record);
+            self.to(Verb::ZAdd, Table::Names).bytes("0").bytes(name.as_str());
+        } else {
+            self.to(Verb::HDel, Table::Jobs).bytes(name.as_str());
+            self.to(Verb::ZRem, Table::Names).bytes(name.as_str());
+        }
+    }
+
+    pub fn state(&mut self, name: &Name, state: Option<&JobState>) {
+        match state {
+            Some(state) => self.to(Verb::HSet, Table::States).bytes(name.as_str()).packed(state),
+            None => self.to(Verb::HDel, Table::States).bytes(name.as_str()),
+        };
+    }
+
+    pub fn retired(&mut self, name: &Name, revision: u32, definition: Option<&Job>) {
+        let field = keys::revision_field(name, revision);
+        match definition {
+            Some(definition) => self.to(Verb::HSet, Table::Revisions).bytes(field).bytes(definition.source()),
+            None => self.to(Verb::HDel, Table::Revisions).bytes(field),
+        };
+    }
+
+    /// Sets or removes a job's score in the wheel or the backlog.
+    pub fn score(&mut self, table: Table, name: &Name, score: Option<Timestamp>) {
+        match score {
+            Some(score) => self.to(Verb::ZAdd, table).number(score.0).bytes(name.as_str()),
+            None => self.to(Verb::ZRem, table).bytes(name.as_str()),
+        };
+    }
+
+    pub fn put_active(&mut self, open: &OpenRun) {
+        self.to(Verb::HSet, Table::Active).bytes(open.run.id.as_bytes()).packed(open);
+    }
+
+    pub fn remove_active(&mut self, id: RunId) {
+        self.to(Verb::HDel, Table::Active).bytes(id.as_bytes());
+    }
+
+    pub fn put_waiting(&mut self, open: &OpenRun) {
+        self.to(Verb::HSet, Table::Waiting).bytes(open.run.id.as_bytes()).packed(open);
+        self.to(Verb::ZAdd, Table::Queue).bytes("0").bytes(keys::queue_member(
+            &open.run.job,
+            open.run.revision,
+            open.position(),
+        ));
+    }
+
+    pub fn remove_waiting(&mut self, job: &Name, revision: u32, position: Position) {
+        self.to(Verb::HDel, Table::Waiting).bytes(position.id.as_bytes());
+        self.to(Verb::ZRem, Table::Queue).bytes(keys::queue_member(job, revision, position));
+    }
+
+    pub fn chunk(&mut self, tier: Tier, id: ChunkId, runs: &[u8]) {
+        self.to(Verb::XAdd, Table::History(tier)).number(id.0).bytes("runs").bytes(runs);
+    }
+
+    pub fn drop_chunks_through(&mut self, tier: Tier, last: ChunkId) {
+        self.to(Verb::XTrim, Table::History(tier)).bytes("MINID").number(last.0 + 1);
+    }
+
+    pub fn receipts(&mut self, receipts: &[Receipt]) {
+        if let Some(keep_until) = receipts.iter().map(|receipt| receipt.keep_until).max() {
+            self.to(Verb::ZAdd, Table::Receipts).number(keep_until.0).packed(&receipts);
+        }
+    }
+
+    pub fn drop_receipts_through(&mut self, time: Timestamp) {
+        self.to(Verb::ZRemRangeByScore, Table::Receipts).bytes("-inf").number(time.0);
+    }
+
+    pub fn key(&mut self, second: bool, job: &Name, key: &Key, used: &KeyUse) {
+        self.to(Verb::HSet, Table::Keys { second }).bytes(keys::key_field(job, key)).packed(used);
+    }
+
+    pub fn drop_keys(&mut self, second: bool) {
+        self.to(Verb::Unlink, Table::Keys { second });
+    }
+
+    pub fn refused(&mut self, refused: &Refused) {
+        self.to(Verb::LPush, Table::Refused).json(refused);
+        let trim = self.to(Verb::LTrim, Table::Refused);
+        if trim.ends.is_empty() {
+            trim.number(0).number(REFUSED_KEPT - 1);
+        }
+    }
+
+    pub fn meta(&mut self, meta: &Meta) {
+        self.to(Verb::HSet, Table::Lease).bytes("meta").packed(meta);
+    }
+}
