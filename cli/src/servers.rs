@@ -1,7 +1,6 @@
 //! Private Redis and NATS servers on loopback, which end with the process that started them.
 
-use std::{
-    fs::{self, DirBuilder, File},
+use std::{collections::BTreeSet, sync::Mutex, fs::{self, DirBuilder, File},
     io,
     net::{Ipv4Addr, TcpListener},
     os::unix::fs::DirBuilderExt,
@@ -26,12 +25,14 @@ pub fn random_secret() -> String {
     Alphanumeric.sample_string(&mut rand::rng(), 32)
 }
 
-/// A loopback port that is free now.
+/// A loopback port that is free now, and that this process has not given out before.
 ///
 /// It is below those that the system gives to outgoing connections, one of which could take it during a restart.
 pub fn free_port() -> Result<u16> {
+    static GIVEN: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
+    let mut given = GIVEN.lock().expect("nothing panics under this lock");
     let candidates = std::iter::repeat_with(|| rand::random_range(10_000..32_000));
-    candidates.take(1000).find(|&port| is_free(port)).context("no port on 127.0.0.1 is free")
+    candidates.take(1000).find(|&port| given.insert(port) && is_free(port)).context("no port on 127.0.0.1 is free")
 }
 
 fn is_free(port: u16) -> bool {

@@ -1,0 +1,69 @@
+//! Pause, resume, edit and delete.
+
+use crate::support::*;
+
+const TICK: Span = Span(200);
+
+#[tokio::test]
+async fn a_pause_holds_over_an_apply_and_a_takeover_and_resume_records_the_gap() {
+    let (cluster, mut scheduler, worker) = Cluster::ready().await;
+    let job = json!({ "every": TICK, "handler": "work" });
+    scheduler.put("job", job.clone()).await;
+    scheduler.put("witness", job).await;
+    worker.reaches("job", Timestamp(0)).await;
+    let paused_at = scheduler.pause("job").await.pause.unwrap().at;
+    let held = scheduler.trigger("job", json!("held")).await;
+    assert!(scheduler.put("job", json!({ "every": TICK, "handler": "work", "retries": 1 })).await.paused);
+    scheduler.process.kill().await;
+    let scheduler = cluster.scheduler(&[]).await;
+    worker.reaches("witness", Timestamp::now() + TICK).await;
+    assert!(worker.starts_of("job").iter().all(|start| start.scheduled_at <= paused_at && start.run != held));
+    assert_has(scheduler.run(held).await.reason.unwrap(), "paused by admin");
+
+    let next = scheduler.resume("job").await.next_at.unwrap();
+    worker.reaches("job", next).await;
+    assert_eq!(scheduler.ended(held).await.state, RunState::Succeeded);
+    let runs: Vec<_> = scheduler.runs("job").await.into_iter().filter(|run| run.id != held).collect();
+    assert_accounted(&runs, TICK);
+    let skipped: Vec<_> = runs.iter().filter(|run| run.state == RunState::Skipped).collect();
+    assert!(skipped.iter().map(|run| run.count).sum::<u64>() > 3 && skipped.len() <= 2, "{skipped:#?}");
+    assert_has(skipped[0].reason.as_ref().unwrap(), "paused by admin");
+}
+
+#[tokio::test]
+async fn a_run_keeps_the_definition_that_it_was_made_with() {
+    let cluster = Cluster::start().await;
+    let mut scheduler = cluster.scheduler(&[]).await;
+    let old = scheduler.start("job", json!({ "handler": "work", "params": "old" })).await;
+    let new = scheduler.start("job", json!({ "handler": "work", "params": "new" })).await;
+    scheduler.process.kill().await;
+    let (worker, scheduler) = (Recorder::start(&cluster, 1), cluster.scheduler(&[]).await);
+    let starts = worker.started(2).await;
+    let params = |id| starts.iter().find(|start| start.run == id).unwrap().params.clone();
+    assert_eq!([params(old), params(new)], ["old", "new"]);
+    assert_eq!((scheduler.ended(old).await.revision, scheduler.ended(new).await.revision), (1, 2));
+}
+
+#[tokio::test]
+async fn a_delete_cancels_what_waits_lets_what_runs_finish_and_frees_the_name() {
+    let (cluster, scheduler, worker) = Cluster::ready().await;
+    let running = scheduler.start("job", json!({ "handler": "work", "overlap": "queue", "params": { "hold": true } })).await;
+    worker.started(1).await;
+    for _ in 0..150 {
+        scheduler.trigger("job", Value::Null).await;
+    }
+    scheduler.delete("job").await;
+    let fresh = scheduler.start("job", json!({ "handler": "work" })).await;
+    let runs = scheduler.runs_with("job", 150, RunState::Cancelled).await;
+    assert_eq!(runs[1].reason.as_deref(), Some("the job was deleted"));
+    worker.release();
+    for id in [running, fresh] {
+        assert_eq!(scheduler.ended(id).await.state, RunState::Succeeded);
+    }
+    assert_eq!(worker.starts().len(), 2);
+
+    scheduler.delete("job").await;
+    let keys: Vec<String> = cluster.ask_redis(&["KEYS", "tickwheel:*"]).await;
+    let bounded = |key: &String| ["lease", "history", "receipts", "{all}"].iter().any(|part| key.contains(part));
+    assert!(keys.iter().all(bounded), "{keys:?}");
+}

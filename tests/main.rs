@@ -1,0 +1,17 @@
+//! Tests of the whole product, on real processes and servers. They are one binary, so that they link once.
+
+mod api;
+mod bench;
+mod builtin_jobs;
+mod cli;
+mod compose;
+mod control;
+mod dev;
+mod docs;
+mod inputs;
+mod policies;
+mod protocol;
+mod replicas;
+mod servers;
+mod support;
+mod workers;

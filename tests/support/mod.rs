@@ -1,0 +1,86 @@
+//! What the tests start, and how they wait.
+
+mod api;
+mod cluster;
+mod process;
+mod recorder;
+mod scripted_worker;
+
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+pub use serde_json::{Value, json};
+pub use tickwheel_common::{
+    Span, Timestamp,
+    run::{AttemptState, Run, RunId, RunState},
+};
+
+pub use self::{
+    api::Api,
+    cluster::{Cluster, Scheduler},
+    process::{Output, Process, run, tickwheel},
+    recorder::{Recorder, Start},
+    scripted_worker::ScriptedWorker,
+};
+
+/// Only a failing test waits this long.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Polls until `probe` gives a value.
+pub async fn until_some<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
+    let polling = async {
+        loop {
+            if let Some(value) = probe().await {
+                return value;
+            }
+            tokio::time::sleep(Duration::from_millis(15)).await;
+        }
+    };
+    within_patience(what, polling).await
+}
+
+pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    until_some(what, async || holds().await.then_some(())).await;
+}
+
+pub async fn within_patience<T>(what: &str, waiting: impl Future<Output = T>) -> T {
+    tokio::time::timeout(PATIENCE, waiting).await.unwrap_or_else(|_| panic!("gave up waiting for: {what}"))
+}
+
+/// Waits for the wall clock, where the passing of a due time is itself the condition.
+pub async fn clock_reaches(time: Timestamp) {
+    while Timestamp::now() < time {
+        tokio::time::sleep((time - Timestamp::now()).to_duration()).await;
+    }
+}
+
+/// A path in the project's source.
+pub fn project(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
+}
+
+#[track_caller]
+pub fn assert_has(text: impl AsRef<str>, part: &str) {
+    assert!(text.as_ref().contains(part), "expected {part:?} in:\n{}", text.as_ref());
+}
+
+pub fn attempt_states(run: &Run) -> Vec<AttemptState> {
+    run.attempts.iter().map(|attempt| attempt.state).collect()
+}
+
+/// Asserts that `runs` stand for each multiple of `step` between their first and last due time exactly once.
+#[track_caller]
+pub fn assert_accounted(runs: &[Run], step: Span) {
+    let mut stretches: Vec<_> =
+        runs.iter().map(|run| (run.scheduled_at, run.until.unwrap_or(run.scheduled_at), run.count)).collect();
+    stretches.sort();
+    assert!(!stretches.is_empty());
+    for &(first, last, count) in &stretches {
+        assert_eq!((last - first).0, step.0 * (count as i64 - 1), "a stretch has the wrong count: {runs:#?}");
+    }
+    for pair in stretches.windows(2) {
+        assert_eq!(pair[0].1 + step, pair[1].0, "a due time is lost or repeated: {runs:#?}");
+    }
+}
