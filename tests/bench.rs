@@ -1,0 +1,22 @@
+//! That `bench` counts right. Its speeds are not judged here.
+
+use tempfile::TempDir;
+
+use crate::support::*;
+
+async fn bench(args: &[&str]) -> Value {
+    let dir = TempDir::new().unwrap();
+    run(tickwheel(dir.path(), &["bench"]).args(args)).await.json()
+}
+
+#[tokio::test]
+async fn a_burst_starts_and_records_each_job_once() {
+    let line = bench(&["burst", "200"]).await;
+    assert_eq!([&line["handlers_started"], &line["results_recorded"], &line["duplicates"]], [200, 200, 0], "{line}");
+}
+
+#[tokio::test]
+async fn recurring_sees_every_fire_of_its_window() {
+    let line = bench(&["recurring", "10", "--window", "1"]).await;
+    assert_eq!((&line["share_fired"], &line["handlers_started"]), (&json!(1.0), &line["results_recorded"]), "{line}");
+}

@@ -54,8 +54,9 @@ async fn a_delete_cancels_what_waits_lets_what_runs_finish_and_frees_the_name() 
     }
     scheduler.delete("job").await;
     let fresh = scheduler.start("job", json!({ "handler": "work" })).await;
-    let runs = scheduler.runs_with("job", 150, RunState::Cancelled).await;
-    assert_eq!(runs[1].reason.as_deref(), Some("the job was deleted"));
+    let cancelled = async || scheduler.get::<Vec<Run>>("runs?state=cancelled&limit=1000").await;
+    until("150 cancelled runs", async || cancelled().await.len() == 150).await;
+    assert_eq!(cancelled().await[0].reason.as_deref(), Some("the job was deleted"));
     worker.release();
     for id in [running, fresh] {
         assert_eq!(scheduler.ended(id).await.state, RunState::Succeeded);

@@ -24,7 +24,7 @@ async fn only_the_granted_token_gets_the_grant_again_also_from_the_next_holder()
     assert_eq!(winner.claim(id, 1).await.unwrap().attempt, 1);
     assert!(winner.claim(id, 2).await.is_none() && rival.claim(id, 1).await.is_none());
     scheduler.process.kill().await;
-    let scheduler = cluster.scheduler(&[]).await;
+    let scheduler = cluster.schedulers(1).await.remove(0);
     assert_eq!(winner.claim(id, 1).await.unwrap().attempt, 1);
 
     rival.finish(id, 1, AttemptState::Failed).await;

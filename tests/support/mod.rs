@@ -21,12 +21,12 @@ pub use self::{
     api::Api,
     cluster::{Cluster, Scheduler},
     process::{Output, Process, run, tickwheel},
-    recorder::{Recorder, Start},
+    recorder::Recorder,
     scripted_worker::ScriptedWorker,
 };
 
 /// Only a failing test waits this long.
-const PATIENCE: Duration = Duration::from_secs(60);
+const PATIENCE: Duration = Duration::from_secs(40);
 
 /// Polls until `probe` gives a value.
 pub async fn until_some<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {

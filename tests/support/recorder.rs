@@ -80,7 +80,7 @@ impl Recorder {
 
     /// All starts, once there are at least `count`.
     pub async fn started(&self, count: usize) -> Vec<Start> {
-        let enough = async || (self.starts.lock().unwrap().len() >= count).then(|| self.starts());
+        let enough = async || Some(self.starts()).filter(|starts| starts.len() >= count);
         until_some(&format!("{count} starts"), enough).await
     }
 

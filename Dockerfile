@@ -1,0 +1,15 @@
+FROM rust:1-bookworm AS build
+WORKDIR /source
+COPY . .
+RUN cargo build --release --locked --bin tickwheel
+
+FROM debian:bookworm-slim
+# curl serves the health check, and tini reaps what shell jobs leave behind.
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends ca-certificates curl tini \
+    && rm -rf /var/lib/apt/lists/* \
+    && useradd --create-home tickwheel
+COPY --from=build /source/target/release/tickwheel /usr/local/bin/
+USER tickwheel
+WORKDIR /home/tickwheel
+ENTRYPOINT ["tini", "--", "tickwheel"]
