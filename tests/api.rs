@@ -15,7 +15,8 @@ async fn every_documented_operation_exists_and_needs_the_token_unless_it_says_ot
             let url = format!("{}{}", scheduler.url, path.replace(['{', '}'], ""));
             for token in [None, Some(""), Some(&cluster.token[1..])] {
                 let request = scheduler.http.request(method.to_uppercase().parse().unwrap(), &url);
-                let response = token.into_iter().fold(request, |request, token| request.bearer_auth(token)).send().await;
+                let response =
+                    token.into_iter().fold(request, |request, token| request.bearer_auth(token)).send().await;
                 let expected = if operation["security"].is_null() { 401 } else { 200 };
                 assert_eq!(response.unwrap().status(), expected, "{method} {path}");
             }
@@ -87,7 +88,9 @@ async fn jobs_come_in_pages_and_runs_newest_first() {
     assert_eq!(field(scheduler.get("jobs?after=job-1&limit=2").await, "name"), ["job-2", "job-3"]);
     let mut runs = Vec::new();
     for index in 0..5 {
-        runs.push(scheduler.ended(scheduler.trigger(&format!("job-{index}"), json!({ "fail": index % 2 })).await).await);
+        runs.push(
+            scheduler.ended(scheduler.trigger(&format!("job-{index}"), json!({ "fail": index % 2 })).await).await,
+        );
     }
     assert_eq!(field(scheduler.get("runs?limit=3").await, "job"), ["job-4", "job-3", "job-2"]);
     assert_eq!(field(scheduler.get("runs?state=failed").await, "job"), ["job-3", "job-1"]);

@@ -48,7 +48,11 @@ async fn a_wrong_file_names_place_cause_and_fix_and_nothing_is_applied() {
     let (cluster, scheduler, _worker) = Cluster::ready().await;
     cluster.write("good.toml", "[jobs.good]\nshell = 'true'\n");
     let cases: [(&str, &[u8], &str); 8] = [
-        ("a.toml", b"[jobs.a]\nshell = 'x'\nretrys = 1", "a.toml:3:10: jobs.a.retrys: unknown field; did you mean `retries`?"),
+        (
+            "a.toml",
+            b"[jobs.a]\nshell = 'x'\nretrys = 1",
+            "a.toml:3:10: jobs.a.retrys: unknown field; did you mean `retries`?",
+        ),
         ("a.toml", b"[jobs.a]\nshell = 'x'\ncron = '0 25 * * *'", "a.toml:3:8: jobs.a.cron: in the hour field"),
         ("a.toml", b"[jobs.a]\nshell = 'x'\nat = 2001-01-01T00:00:00Z", "it would never fire"),
         ("a.toml", b"[job.a]\nshell = 'x'", "did you mean `jobs`?"),
@@ -68,7 +72,10 @@ async fn a_wrong_file_names_place_cause_and_fix_and_nothing_is_applied() {
 async fn owners_keep_their_names_and_prune_only_their_own() {
     let (cluster, scheduler, _worker) = Cluster::ready().await;
     let apply = async |names: &[&str], flags: &[&str]| {
-        cluster.write("jobs.toml", names.iter().map(|name| format!("[jobs.{name}]\nshell = 'true'\n")).collect::<String>());
+        cluster.write(
+            "jobs.toml",
+            names.iter().map(|name| format!("[jobs.{name}]\nshell = 'true'\n")).collect::<String>(),
+        );
         cluster.cli(&scheduler, &[&["apply", "jobs.toml"], flags].concat()).await
     };
     apply(&["a", "b"], &["--owner", "billing"]).await.success();
@@ -111,7 +118,8 @@ async fn control_commands_exit_with_their_outcome() {
 async fn next_needs_no_server() {
     let cluster = Cluster::stopped();
     let next = async |args: &[&str]| run(tickwheel(cluster.dir.path(), &["next"]).args(args)).await;
-    let times = next(&["30 2 * * *", "--zone", "Europe/Berlin", "--after", "2027-03-27 12:00", "--count", "2", "--json"]);
+    let times =
+        next(&["30 2 * * *", "--zone", "Europe/Berlin", "--after", "2027-03-27 12:00", "--count", "2", "--json"]);
     assert_eq!(times.await.json(), json!(["2027-03-28T01:00:00Z", "2027-03-29T00:30:00Z"]));
     assert_has(next(&["* * *"]).await.failure(1), "has 3 fields");
     assert_has(next(&["* * * * *", "--zone", "Berlin"]).await.failure(2), "did you mean Europe/Berlin");

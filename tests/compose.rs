@@ -43,7 +43,8 @@ async fn the_services_start_become_healthy_and_run_a_job() {
         serde_norway::from_str(&fs::read_to_string(project("docker-compose.yml")).unwrap()).unwrap();
     file.apply_merge().unwrap();
     let services: BTreeMap<String, Service> = serde_norway::from_value(file["services"].clone()).unwrap();
-    let secrets = BTreeMap::from(["REDIS_PASSWORD", "NATS_PASSWORD", "TICKWHEEL_TOKEN"].map(|name| (name, random_secret())));
+    let secrets =
+        BTreeMap::from(["REDIS_PASSWORD", "NATS_PASSWORD", "TICKWHEEL_TOKEN"].map(|name| (name, random_secret())));
     let [redis, nats, monitor] = [(); 3].map(|()| free_port().unwrap().to_string());
     let (mut running, mut apis) = (Vec::new(), Vec::new());
     for name in ["redis", "nats", "scheduler-1", "scheduler-2", "worker", "worker"] {
@@ -60,7 +61,9 @@ async fn the_services_start_become_healthy_and_run_a_job() {
                 ("8470", "${API}"),
             ];
             let mut values = secrets.clone();
-            values.extend(["REDIS", "NATS", "MONITOR", "API"].into_iter().zip([&redis, &nats, &monitor, &api].map(String::clone)));
+            values.extend(
+                ["REDIS", "NATS", "MONITOR", "API"].into_iter().zip([&redis, &nats, &monitor, &api].map(String::clone)),
+            );
             interpolate(&changes.iter().fold(text.clone(), |text, (from, to)| text.replace(from, to)), &values)
         };
         let command = |program: &str, args: &[String]| {
@@ -83,7 +86,9 @@ async fn the_services_start_become_healthy_and_run_a_job() {
             until(name, async || run(&mut command("sh", &["-c".to_owned(), line.clone()])).await.code == 0).await;
         }
         assert_eq!(service.ports.is_empty(), !name.starts_with("scheduler"), "only the API is published");
-        apis.extend(service.ports.iter().map(|_| Api::new(&format!("http://127.0.0.1:{api}"), &secrets["TICKWHEEL_TOKEN"])));
+        apis.extend(
+            service.ports.iter().map(|_| Api::new(&format!("http://127.0.0.1:{api}"), &secrets["TICKWHEEL_TOKEN"])),
+        );
         running.push((process, dir));
     }
     apis[0].sees_even_shares(2).await;

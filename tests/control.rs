@@ -47,7 +47,8 @@ async fn a_run_keeps_the_definition_that_it_was_made_with() {
 #[tokio::test]
 async fn a_delete_cancels_what_waits_lets_what_runs_finish_and_frees_the_name() {
     let (cluster, scheduler, worker) = Cluster::ready().await;
-    let running = scheduler.start("job", json!({ "handler": "work", "overlap": "queue", "params": { "hold": true } })).await;
+    let running =
+        scheduler.start("job", json!({ "handler": "work", "overlap": "queue", "params": { "hold": true } })).await;
     worker.started(1).await;
     for _ in 0..150 {
         scheduler.trigger("job", Value::Null).await;

@@ -38,14 +38,17 @@ async fn a_retry_survives_a_takeover() {
 #[tokio::test]
 async fn a_timeout_ends_the_attempt_and_uses_a_retry() {
     let (_cluster, scheduler, _worker) = Cluster::ready().await;
-    let job = json!({ "handler": "work", "timeout": "100ms", "retries": 1, "backoff": "1ms", "params": { "hold": true } });
+    let job =
+        json!({ "handler": "work", "timeout": "100ms", "retries": 1, "backoff": "1ms", "params": { "hold": true } });
     let run = scheduler.ended(scheduler.start("slow", job).await).await;
     assert_eq!((run.state, attempt_states(&run)), (RunState::Failed, vec![AttemptState::TimedOut; 2]));
 }
 
 async fn overlapping(policy: &str) -> (Cluster, Scheduler, Recorder) {
     let (cluster, scheduler, worker) = Cluster::ready().await;
-    scheduler.put("job", json!({ "every": TICK, "handler": "work", "overlap": policy, "params": { "hold": true } })).await;
+    scheduler
+        .put("job", json!({ "every": TICK, "handler": "work", "overlap": policy, "params": { "hold": true } }))
+        .await;
     (cluster, scheduler, worker)
 }
 
@@ -93,7 +96,9 @@ async fn overlap_allow_runs_them_side_by_side() {
 async fn each_misfire_policy_accounts_for_an_outage() {
     let (cluster, mut scheduler, worker) = Cluster::ready().await;
     for policy in ["once", "skip", "all"] {
-        scheduler.put(policy, json!({ "every": TICK, "handler": "work", "misfire": policy, "misfire_after": "2s" })).await;
+        scheduler
+            .put(policy, json!({ "every": TICK, "handler": "work", "misfire": policy, "misfire_after": "2s" }))
+            .await;
         worker.reaches(policy, Timestamp(0)).await;
     }
     scheduler.process.stop().await;

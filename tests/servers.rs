@@ -71,7 +71,9 @@ async fn both_servers_can_be_reached_over_tls_with_a_certificate_that_is_trusted
     cluster.write("key.pem", identity.signing_key.serialize_pem());
     let port = free_port().unwrap();
     cluster
-        .start_redis(&format!("tls-port {port}\ntls-cert-file ../cert.pem\ntls-key-file ../key.pem\ntls-auth-clients no"))
+        .start_redis(&format!(
+            "tls-port {port}\ntls-cert-file ../cert.pem\ntls-key-file ../key.pem\ntls-auth-clients no"
+        ))
         .await;
     cluster.start_nats(r#"tls { cert_file: "../cert.pem", key_file: "../key.pem" }"#).await;
     let redis = format!("rediss://:{}@localhost:{port}", cluster.redis_at.password);

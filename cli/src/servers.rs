@@ -1,11 +1,14 @@
 //! Private Redis and NATS servers on loopback, which end with the process that started them.
 
-use std::{collections::BTreeSet, sync::Mutex, fs::{self, DirBuilder, File},
+use std::{
+    collections::BTreeSet,
+    fs::{self, DirBuilder, File},
     io,
     net::{Ipv4Addr, TcpListener},
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
     process::Stdio,
+    sync::Mutex,
     time::Duration,
 };
 
@@ -57,7 +60,7 @@ impl Endpoint {
     }
 
     pub fn redis_url(&self) -> String {
-        format!("redis://:{}@127.0.0.1:{}", self.password, self.port)
+        format!("redis://default:{}@127.0.0.1:{}", self.password, self.port)
     }
 
     pub fn nats_url(&self) -> String {

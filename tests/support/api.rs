@@ -98,7 +98,8 @@ impl Api {
     /// A job's runs, oldest first, once `count` of them are in `state`.
     pub async fn runs_with(&self, name: &str, count: usize, state: RunState) -> Vec<Run> {
         let enough = |runs: &Vec<Run>| runs.iter().filter(|run| run.state == state).count() >= count;
-        until_some(&format!("{count} {state} runs of {name}"), async || Some(self.runs(name).await).filter(enough)).await
+        until_some(&format!("{count} {state} runs of {name}"), async || Some(self.runs(name).await).filter(enough))
+            .await
     }
 
     pub async fn status(&self) -> Status {

@@ -87,7 +87,8 @@ impl Recorder {
     /// Waits for the start of one of the job's runs that was due at `time` or later.
     pub async fn reaches(&self, job: &str, time: Timestamp) -> Start {
         let reached = |start: &&Start| start.job == job && start.scheduled_at >= time;
-        until_some(&format!("{job} at {time}"), async || self.starts.lock().unwrap().iter().find(reached).cloned()).await
+        until_some(&format!("{job} at {time}"), async || self.starts.lock().unwrap().iter().find(reached).cloned())
+            .await
     }
 }
 
