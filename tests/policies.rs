@@ -56,7 +56,7 @@ async fn overlapping(policy: &str) -> (Cluster, Scheduler, Recorder) {
 async fn overlap_queue_runs_one_at_a_time_and_in_order() {
     let (_cluster, scheduler, worker) = overlapping("queue").await;
     let runs = scheduler.runs_with("job", 3, RunState::Queued).await;
-    assert_has(runs[1].reason.as_ref().unwrap(), "as overlap is queue");
+    assert_has(runs[1].reason.as_ref().unwrap(), "has not ended, and overlap is queue");
     assert_eq!(worker.starts().len(), 1);
     worker.release();
     let runs = scheduler.runs_with("job", 6, RunState::Succeeded).await;

@@ -5,7 +5,7 @@ use std::{path::PathBuf, str::FromStr};
 use clap::{Args, Parser, Subcommand, ValueEnum, builder::BoolishValueParser, value_parser};
 use tickwheel_common::{
     Json, Key, Name, Span, Timestamp, limits,
-    run::RunState,
+    run::{RunId, RunState},
     schedule::{Moment, Zone},
 };
 
@@ -66,7 +66,7 @@ pub enum Command {
     Apply(ApplyArgs),
     /// Print the jobs as a file that `apply` reads
     Export(ExportArgs),
-    /// Print the next times of a cron expression
+    /// Print the next times of a cron expression or of a job
     Next(NextArgs),
     /// Run a job now
     Trigger(TriggerArgs),
@@ -75,7 +75,24 @@ pub enum Command {
     /// Let a paused job go on
     Resume { job: Name },
     /// Delete a job and cancel its queued runs
-    Delete { job: Name },
+    Delete {
+        job: Name,
+        /// Even if it has pending timers, which are cancelled
+        #[arg(long)]
+        force: bool,
+    },
+    /// Set, cancel and list one-off timers
+    #[command(subcommand)]
+    Timer(TimerCommand),
+    /// Run a job's past due times that have not run
+    Backfill(BackfillArgs),
+    /// Queue a failed run again, or many
+    Retry(RetryArgs),
+    /// Say what became of a due time
+    Why(WhyArgs),
+    /// List and delete calendars; `apply` makes them
+    #[command(subcommand)]
+    Calendar(CalendarCommand),
     /// List the jobs
     Jobs(JobsArgs),
     /// List runs, newest first
@@ -153,6 +170,9 @@ pub struct SchedulerArgs {
     /// How many runs of one job may wait before its triggers are refused [default: 100000]
     #[arg(long, env = "TICKWHEEL_MAX_QUEUED", value_name = "N", value_parser = value_parser!(u64).range(1..))]
     pub max_queued: Option<u64>,
+    /// How many timers of one job may be pending [default: 50000000]
+    #[arg(long, env = "TICKWHEEL_MAX_TIMERS", value_name = "N")]
+    pub max_timers: Option<u64>,
     /// Accept a Redis that evicts, or that has neither AOF nor a replica
     #[arg(long, env = "TICKWHEEL_DISPOSABLE_DATA", value_parser = BoolishValueParser::new())]
     pub disposable_data: bool,
@@ -228,8 +248,11 @@ pub struct ExportArgs {
 #[derive(Args)]
 pub struct NextArgs {
     /// A cron expression, in quotes
-    #[arg(allow_hyphen_values = true)]
-    pub expr: String,
+    #[arg(required_unless_present = "job")]
+    pub expr: Option<String>,
+    /// A job on the server, with its calendar and jitter, in place of an expression
+    #[arg(long, conflicts_with_all = ["expr", "zone", "after"])]
+    pub job: Option<Name>,
     /// The zone to read it in
     #[arg(long, default_value = "UTC")]
     pub zone: Zone,
@@ -255,6 +278,127 @@ pub struct TriggerArgs {
     /// Wait for the run to end, and exit 1 unless it succeeds
     #[arg(long)]
     pub wait: bool,
+    /// Stop waiting after this long, and exit 1. The run goes on
+    #[arg(long, value_name = "DURATION", requires = "wait")]
+    pub timeout: Option<Span>,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Subcommand)]
+pub enum TimerCommand {
+    /// Set a timer, or move the pending one of that key
+    Set(TimerSetArgs),
+    /// Cancel timers. Each answer is `cancelled`, `already_fired` with the run, or `unknown`
+    Cancel {
+        job: Name,
+        #[arg(value_name = "KEY", required_unless_present = "file")]
+        keys: Vec<Key>,
+        /// A file with a key on each line, or - for standard input
+        #[arg(long, conflicts_with = "keys")]
+        file: Option<PathBuf>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Show a timer that is pending or has fired
+    Get {
+        job: Name,
+        key: Key,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// List a job's pending timers, earliest first
+    List {
+        job: Name,
+        /// List at most this many
+        #[arg(long, value_name = "N", default_value_t = 1000)]
+        limit: usize,
+        #[command(flatten)]
+        format: Format,
+    },
+}
+
+#[derive(Args)]
+#[command(group = clap::ArgGroup::new("when").required(true))]
+pub struct TimerSetArgs {
+    pub job: Name,
+    #[arg(required_unless_present = "file")]
+    pub key: Option<Key>,
+    /// This long from now, like 30m
+    #[arg(long = "in", value_name = "DURATION", group = "when")]
+    pub delay: Option<Span>,
+    /// At this time, which is in the job's zone unless it has an offset
+    #[arg(long, value_name = "TIME", group = "when")]
+    pub at: Option<Moment>,
+    /// Many timers, as a JSON array or as JSON lines of {"key", "at" or "in", "params"}; - for standard input
+    #[arg(long, group = "when", conflicts_with_all = ["key", "params"])]
+    pub file: Option<PathBuf>,
+    /// Params that replace the job's for this run
+    #[arg(long, value_name = "JSON", allow_hyphen_values = true)]
+    pub params: Option<Json>,
+    /// Change nothing if the key is pending or has fired
+    #[arg(long)]
+    pub if_absent: bool,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Subcommand)]
+pub enum CalendarCommand {
+    /// List the calendars
+    List(Format),
+    /// Delete a calendar that nothing uses
+    Delete { name: Name },
+}
+
+#[derive(Args)]
+pub struct BackfillArgs {
+    pub job: Name,
+    /// The first time, which is in the job's zone unless it has an offset
+    #[arg(long, value_name = "TIME")]
+    pub from: Moment,
+    /// The last time. A date includes its day
+    #[arg(long, value_name = "TIME")]
+    pub to: Moment,
+    /// Only this one of the job's schedules
+    #[arg(long, value_name = "NAME")]
+    pub schedule: Option<Name>,
+    /// Also run the due times that have run, or may have
+    #[arg(long)]
+    pub rerun: bool,
+    /// Only count them
+    #[arg(long)]
+    pub dry_run: bool,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Args)]
+pub struct RetryArgs {
+    #[arg(required_unless_present = "job", conflicts_with_all = ["job", "since", "key"])]
+    pub run: Option<RunId>,
+    /// All failed runs of this job, in place of one run
+    #[arg(long)]
+    pub job: Option<Name>,
+    /// Only those scheduled since this time, or this long ago, like 2h
+    #[arg(long, value_name = "TIME", value_parser = time_or_age)]
+    pub since: Option<Moment>,
+    /// Only those with this key
+    #[arg(long)]
+    pub key: Option<Key>,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Args)]
+pub struct WhyArgs {
+    pub job: Name,
+    /// The latest due time up to this, which is in the job's zone unless it has an offset [default: now]
+    #[arg(long, value_name = "TIME", value_parser = time_or_age)]
+    pub at: Option<Moment>,
+    /// Only this one of the job's schedules
+    #[arg(long, value_name = "NAME")]
+    pub schedule: Option<Name>,
     #[command(flatten)]
     pub format: Format,
 }
@@ -273,7 +417,7 @@ pub struct JobsArgs {
 
 #[derive(Args)]
 pub struct RunsArgs {
-    /// Only this job's runs
+    /// Only this job's runs, or the run of this id
     pub job: Option<Name>,
     /// queued, running, succeeded, failed, cancelled, skipped or missed
     #[arg(long)]
@@ -307,8 +451,8 @@ pub struct StatusArgs {
 #[derive(Args)]
 pub struct BenchArgs {
     pub workload: Workload,
-    /// How many jobs [default: 20000, or 100 for precision]
-    #[arg(value_parser = value_parser!(u32).range(1..=10_000_000))]
+    /// How many jobs or timers [default: 20000; 100 for precision; 100000 for timers; 10000000 for backlog]
+    #[arg(value_parser = value_parser!(u32).range(1..=40_000_000))]
     pub n: Option<u32>,
     /// The worker's slots [default: the library's]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(limits::SLOTS)))]
@@ -325,6 +469,10 @@ pub enum Workload {
     Recurring,
     /// N hourly jobs, due at one instant
     Burst,
+    /// Set N timers, cancel them, and drain N that are due at one instant
+    Timers,
+    /// With N timers pending: memory, a takeover, and a neighbour's lateness while a tenth of them are overdue
+    Backlog,
     /// 100 jobs, all due on every whole second
     Precision,
     /// The time from `kill -9` of a worker to the next attempt

@@ -1,16 +1,17 @@
 //! The command line's side of the HTTP API.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use serde::{Serialize, de::DeserializeOwned};
 use tickwheel_common::{
     Name,
-    api::{Applied, ApplyRequest, DeleteQuery, JobView, JobsQuery, Problem},
-    input::Entries,
+    api::{Applied, ApplyRequest, JobView, JobsQuery, Kind, Problem},
+    input::{Entries, Invalid},
     job::Job,
     net,
+    schedule::{Calendar, SharedCalendar},
     wire::split_by_size,
 };
 use url::Url;
@@ -28,6 +29,7 @@ const PAGE: usize = 2000;
 pub struct Refused {
     pub status: StatusCode,
     detail: String,
+    pub errors: Vec<Invalid>,
 }
 
 pub struct Client {
@@ -74,6 +76,11 @@ impl Client {
         Ok(Self { http: http.build()?, url: url.trim_end_matches('/').to_owned(), token: token.trim().to_owned() })
     }
 
+    /// The same client for another plain HTTP address.
+    pub fn at(&self, address: &str) -> Self {
+        Self { http: self.http.clone(), url: format!("http://{address}"), token: self.token.clone() }
+    }
+
     fn request(&self, method: Method, path: &str) -> RequestBuilder {
         self.http.request(method, format!("{}/api/v1/{path}", self.url)).bearer_auth(&self.token)
     }
@@ -93,11 +100,13 @@ impl Client {
         if status.is_success() {
             return Ok(response);
         }
-        let detail = match response.json::<Problem>().await {
-            Ok(problem) => problem.detail,
-            Err(_) => format!("{shown} answered {status}, and not as tickwheel does; check TICKWHEEL_URL"),
+        let (detail, errors) = match response.json::<Problem>().await {
+            Ok(problem) => (problem.detail, problem.errors),
+            Err(_) => {
+                (format!("{shown} answered {status}, and not as tickwheel does; check TICKWHEEL_URL"), Vec::new())
+            }
         };
-        Err(Refused { status, detail }.into())
+        Err(Refused { status, detail, errors }.into())
     }
 
     async fn read<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
@@ -115,8 +124,12 @@ impl Client {
         self.read(self.request(Method::POST, path).json(body)).await
     }
 
-    pub async fn delete_job(&self, name: &Name, owner: Option<Name>) -> Result<()> {
-        self.send(self.request(Method::DELETE, &format!("jobs/{name}")).query(&DeleteQuery { owner })).await.map(drop)
+    pub async fn delete(&self, path: &str, query: &impl Serialize) -> Result<()> {
+        self.send(self.request(Method::DELETE, path).query(query)).await.map(drop)
+    }
+
+    pub async fn calendars(&self) -> Result<BTreeMap<Name, SharedCalendar>> {
+        self.get("calendars", &()).await
     }
 
     /// The jobs after `after`, in the order of their names.
@@ -134,16 +147,27 @@ impl Client {
         Ok(jobs)
     }
 
-    /// Puts any number of jobs, and says what became of each.
-    pub async fn apply(&self, jobs: &[&(Name, Job)], owner: Option<&Name>, dry_run: bool) -> Result<Vec<Applied>> {
-        let mut applied = Vec::with_capacity(jobs.len());
-        for batch in
-            split_by_size(jobs.to_vec(), |(_, job)| job.source().len() + 128).iter().filter(|batch| !batch.is_empty())
-        {
-            let jobs = Entries(batch.iter().map(|(name, job)| (name.to_string(), job)).collect());
-            applied.extend(
-                self.post::<Vec<Applied>>("apply", &ApplyRequest { jobs, owner: owner.cloned(), dry_run }).await?,
-            );
+    /// Puts the calendars and any number of jobs, and says what became of each, in that order.
+    pub async fn apply(
+        &self,
+        calendars: &[(Name, Calendar)],
+        jobs: &[&(Name, Job)],
+        owner: Option<&Name>,
+        dry_run: bool,
+    ) -> Result<Vec<Applied>> {
+        let mut applied = Vec::with_capacity(calendars.len() + jobs.len());
+        let batches = split_by_size(jobs.to_vec(), |(_, job)| job.source().len() + 128);
+        for (index, batch) in batches.iter().enumerate().filter(|(_, batch)| batch.len() + calendars.len() > 0) {
+            // A dry run stores nothing, so each of its requests needs the calendars.
+            let calendars = calendars.iter().filter(|_| dry_run || index == 0);
+            let request = ApplyRequest {
+                calendars: Entries(calendars.map(|(name, calendar)| (name.to_string(), calendar)).collect()),
+                jobs: Entries(batch.iter().map(|(name, job)| (name.to_string(), job)).collect()),
+                owner: owner.cloned(),
+                dry_run,
+            };
+            let answers: Vec<Applied> = self.post("apply", &request).await?;
+            applied.extend(answers.into_iter().filter(|answer| index == 0 || answer.kind == Kind::Job));
         }
         Ok(applied)
     }

@@ -8,6 +8,7 @@ mod dev_files;
 mod job_file;
 mod output;
 pub mod servers;
+mod text_file;
 
 use std::{
     io::{self, IsTerminal},
@@ -21,7 +22,7 @@ use tracing_subscriber::EnvFilter;
 use crate::{
     args::{Cli, Command, Common, LogFormat, Usage},
     client::Client,
-    commands::{apply, control, dev, export, next, serve, show},
+    commands::{apply, calendar, control, dev, export, next, recover, serve, show, timer},
 };
 
 pub fn main() -> ExitCode {
@@ -55,11 +56,16 @@ async fn run(command: Command, common: &Common) -> Result<()> {
         Command::Worker(args) => serve::worker(args, common).await,
         Command::Apply(args) => apply::run(args, common).await,
         Command::Export(args) => export::run(&client()?, args).await,
-        Command::Next(args) => next::run(args),
+        Command::Next(args) => next::run(args, common).await,
         Command::Trigger(args) => control::trigger(&client()?, args).await,
         Command::Pause { job } => control::pause(&client()?, &job).await,
         Command::Resume { job } => control::resume(&client()?, &job).await,
-        Command::Delete { job } => control::delete(&client()?, &job).await,
+        Command::Delete { job, force } => control::delete(&client()?, &job, force).await,
+        Command::Timer(command) => timer::run(&client()?, command).await,
+        Command::Backfill(args) => recover::backfill(&client()?, args).await,
+        Command::Retry(args) => recover::retry(&client()?, args).await,
+        Command::Why(args) => recover::why(&client()?, args).await,
+        Command::Calendar(command) => calendar::run(&client()?, command).await,
         Command::Jobs(args) => show::jobs(&client()?, args).await,
         Command::Runs(args) => show::runs(&client()?, args).await,
         Command::Workers(format) => show::workers(&client()?, format).await,

@@ -1,6 +1,6 @@
 //! Reading what users write, with errors that name the place, the cause and the fix.
 
-use std::{fmt, marker::PhantomData};
+use std::{fmt, marker::PhantomData, str::FromStr};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
@@ -45,12 +45,30 @@ pub fn from_json<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, Invalid> 
     Ok(value)
 }
 
+/// What other schedulers call our fields.
+const SYNONYMS: [(&str, &str); 7] = [
+    ("timezone time_zone tz", "zone"),
+    ("schedule crontab expression", "cron"),
+    ("interval rate fixed_rate", "every"),
+    ("command cmd script run", "shell"),
+    ("args data payload", "params"),
+    ("queue", "group"),
+    ("delay", "in"),
+];
+
 /// Turns serde's list of every valid field into the one that was probably meant.
 fn explain(cause: &str) -> String {
-    let Some(names) = cause.strip_prefix("unknown field `") else { return shorten(cause, 600) };
+    let Some(names) = cause.strip_prefix("unknown field `") else {
+        let whole_number = "expected a whole number, without quotes";
+        return shorten(cause, 600).replace("expected u32", whole_number).replace("expected u64", whole_number);
+    };
     let mut names = names.split('`').step_by(2);
     let (unknown, valid) = (names.next().unwrap_or_default(), names.collect::<Vec<_>>());
-    match nearest(unknown, valid.iter().copied()).first() {
+    let is_like = |name: &&str| strsim::jaro(&unknown.to_lowercase(), name) > 0.75;
+    let synonym = SYNONYMS.iter().find(|(others, ours)| {
+        valid.contains(ours) && others.split(' ').any(|other| other.eq_ignore_ascii_case(unknown))
+    });
+    match synonym.map(|&(_, ours)| ours).or(nearest(unknown, valid.iter().copied()).into_iter().find(is_like)) {
         Some(meant) => format!("unknown field; did you mean `{meant}`?"),
         None => format!("unknown field; the fields here are {}", valid.join(", ")),
     }
@@ -74,6 +92,12 @@ pub fn nearest<'a>(wrong: &str, candidates: impl Iterator<Item = &'a str>) -> Ve
 /// A JSON object as a list, in its order and with any repeated keys, which a map would drop silently.
 #[derive(Clone, Debug)]
 pub struct Entries<K, V>(pub Vec<(K, V)>);
+
+impl<K, V> Entries<K, V> {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
 
 impl<K, V> Default for Entries<K, V> {
     fn default() -> Self {
@@ -106,3 +130,71 @@ impl<'de, K: Deserialize<'de>, V: Deserialize<'de>> Deserialize<'de> for Entries
         deserializer.deserialize_map(Object(PhantomData))
     }
 }
+
+/// Values that are written as text: an array of them, or one string with commas between them.
+#[derive(Clone, Debug, PartialEq)]
+pub struct List<T>(pub Vec<T>);
+
+impl<T: fmt::Display> Serialize for List<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.iter().map(T::to_string))
+    }
+}
+
+impl<'de, T: FromStr<Err = String>> Deserialize<'de> for List<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Items<T>(PhantomData<T>);
+
+        impl<'de, T: FromStr<Err = String>> de::Visitor<'de> for Items<T> {
+            type Value = List<T>;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a string, or an array of strings")
+            }
+
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<List<T>, E> {
+                text.split(',').map(str::parse).collect::<Result<_, _>>().map(List).map_err(E::custom)
+            }
+
+            fn visit_u64<E: de::Error>(self, number: u64) -> Result<List<T>, E> {
+                self.visit_str(&number.to_string())
+            }
+
+            fn visit_seq<A: de::SeqAccess<'de>>(self, mut items: A) -> Result<List<T>, A::Error> {
+                let mut all = Vec::new();
+                while let Some(List(more)) = items.next_element()? {
+                    all.extend(more);
+                }
+                Ok(List(all))
+            }
+        }
+
+        deserializer.deserialize_any(Items(PhantomData))
+    }
+}
+
+/// A struct that users write, whose fields may all be left out. A [`List`] is described to OpenAPI as strings.
+macro_rules! optional_fields {
+    ($(#[$meta:meta])* pub struct $name:ident { $($fields:tt)* }) => {
+        optional_fields!(@next [$(#[$meta])* pub struct $name] [] $($fields)*);
+    };
+    (@next $head:tt [$($done:tt)*] $(#[$meta:meta])* $field:ident: List<$item:ty>, $($rest:tt)*) => {
+        optional_fields!(@next $head [
+            $($done)* $(#[$meta])* #[schema(value_type = Option<Vec<String>>)]
+            #[serde(default, skip_serializing_if = "Option::is_none")] pub $field: Option<List<$item>>,
+        ] $($rest)*);
+    };
+    (@next $head:tt [$($done:tt)*] $(#[$meta:meta])* $field:ident: $type:ident $(<$item:ident>)?, $($rest:tt)*) => {
+        optional_fields!(@next $head [
+            $($done)* $(#[$meta])*
+            #[serde(default, skip_serializing_if = "Option::is_none")] pub $field: Option<$type $(<$item>)?>,
+        ] $($rest)*);
+    };
+    (@next [$($head:tt)*] [$($done:tt)*]) => {
+        #[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
+        #[serde(deny_unknown_fields)]
+        $($head)* { $($done)* }
+    };
+}
+
+pub(crate) use optional_fields;

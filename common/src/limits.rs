@@ -24,3 +24,9 @@ pub const BODY_BYTES: usize = 8 * 1024 * 1024;
 pub const BATCH_ITEMS: usize = 10_000;
 /// Batches are split at this size, which leaves one more item room under the 1 MiB that NATS allows.
 pub const MESSAGE_BYTES: usize = 512 * 1024;
+/// The most schedules of one job.
+pub const SCHEDULES: usize = 100;
+/// The size of all calendars together, as compact JSON.
+pub const CALENDARS_BYTES: usize = 512 * 1024;
+/// How many base calendars may lie under one.
+pub const CALENDAR_BASES: usize = 16;

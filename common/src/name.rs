@@ -34,7 +34,7 @@ checked_text! {
 }
 
 checked_text! {
-    /// An idempotency key: any short text on one line.
+    /// An idempotency key or a timer's key: any short text on one line.
     Key, "a key: text of 1 to 256 bytes"
 }
 

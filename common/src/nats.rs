@@ -11,8 +11,11 @@ use percent_encoding::percent_decode_str;
 
 use crate::{Name, net, wire::ProcessId};
 
-/// The header that carries an idempotency key.
-pub const KEY_HEADER: &str = "Tickwheel-Key";
+/// The headers that carry an idempotency key: our own, and the one that people know from other APIs.
+pub const KEY_HEADERS: [&str; 2] = ["Tickwheel-Key", "Idempotency-Key"];
+/// With a key, either of these makes a trigger a timer.
+pub const AT_HEADER: &str = "Tickwheel-At";
+pub const IN_HEADER: &str = "Tickwheel-In";
 pub const DEFAULT_URL: &str = "nats://127.0.0.1:4222";
 
 /// The subjects of one namespace.
@@ -76,7 +79,7 @@ impl FromStr for NatsUrl {
     fn from_str(text: &str) -> Result<Self, String> {
         text.split(',').map(|url| url.trim().parse()).collect::<Result<_, _>>().map(Self).map_err(|_| {
             format!(
-                "{:?} is not a NATS URL; write nats://[USER:PASSWORD@]HOST:PORT or tls://…, with special characters \
+                "the value ({} without its credentials) is not a NATS URL; write nats://[USER:PASSWORD@]HOST:PORT or tls://…, with special characters \
                  in the password percent-encoded",
                 net::redact(text)
             )

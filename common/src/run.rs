@@ -93,7 +93,7 @@ keywords! {
         Succeeded = "succeeded",
         Failed = "failed",
         Cancelled = "cancelled",
-        /// Left out on purpose: by a pause or the overlap policy.
+        /// Left out on purpose: by a pause, a calendar or the overlap policy.
         Skipped = "skipped",
         /// Too late to run, by the misfire policy.
         Missed = "missed",
@@ -124,10 +124,36 @@ keywords! {
     Origin {
         Schedule = "schedule",
         Trigger = "trigger",
+        Timer = "timer",
+        Backfill = "backfill",
     }
 }
 
-/// One due time or trigger, or a stretch of due times that did not run.
+keywords! {
+    /// What decided the fate of a due time.
+    Cause {
+        Ran = "ran",
+        Paused = "paused",
+        Calendar = "calendar",
+        Overlap = "overlap",
+        NoWorker = "no_worker",
+        /// The group has workers, but none that can run the job.
+        NoHandler = "no_handler",
+        /// Every slot was busy, or a queue was full.
+        Limit = "limit",
+        /// No scheduler was firing.
+        Outage = "outage",
+        Deleted = "deleted",
+        /// Its time to start has not come, or has only just.
+        Pending = "pending",
+        /// The job had no such due time.
+        NotDue = "not_due",
+        /// History has dropped the record.
+        Forgotten = "forgotten",
+    }
+}
+
+/// One due time, timer or trigger, or a stretch of due times that did not run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "jobs", derive(utoipa::ToSchema))]
 pub struct Run {
@@ -140,7 +166,7 @@ pub struct Run {
     /// The revision of the job that the run was made with.
     pub revision: u32,
     pub key: Option<Key>,
-    /// Params that came with the trigger and replace the job's.
+    /// The params of its trigger, timer or schedule, which replace the job's.
     pub params: Option<Json>,
     pub attempts: Vec<Attempt>,
     /// What the handler returned.
@@ -151,6 +177,12 @@ pub struct Run {
     pub count: u64,
     /// The last of them, if there are several.
     pub until: Option<Timestamp>,
+    /// Which of the job's `schedules` made it.
+    pub schedule: Option<Name>,
+    /// When it is to start, if jitter or a calendar has put that after `scheduled_at`.
+    pub start_at: Option<Timestamp>,
+    /// Why it waits, was moved, or did not run.
+    pub cause: Option<Cause>,
 }
 
 /// One start of a run's handler.

@@ -224,12 +224,15 @@ pub struct Finish {
     /// JSON text.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub result: Option<String>,
+    /// When it ended, on the worker's clock.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ended: Option<u64>,
 }
 
 impl Finish {
     /// At least the encoded size.
     pub fn size(&self) -> usize {
-        80 + self.error.as_ref().map_or(0, String::len) + self.result.as_ref().map_or(0, String::len)
+        100 + self.error.as_ref().map_or(0, String::len) + self.result.as_ref().map_or(0, String::len)
     }
 }
 

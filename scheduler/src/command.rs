@@ -4,9 +4,12 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tickwheel_common::{
-    Json, Key, Name, Timestamp,
-    api::{Change, Triggered},
+    Json, Key, Name, Span, Timestamp,
+    api::{Change, TimerOutcome, TimerRequest, Triggered},
+    input::Invalid,
     job::Job,
+    run::{Run, RunId},
+    schedule::{Calendar, Calendars, Moment},
 };
 
 /// Commands for one partition. They are carried out in order, and answered after their commit.
@@ -18,6 +21,37 @@ pub(crate) struct Request {
     pub deadline: Timestamp,
     pub partition: u8,
     pub commands: Vec<Command>,
+    /// Its outcome follows those of the commands.
+    pub calendars: Option<CalendarCommand>,
+}
+
+/// The first partition holds the calendars, and every other has a copy.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum CalendarCommand {
+    Edit(CalendarEdit),
+    Adopt(Arc<Calendars>),
+}
+
+/// Calendars to put or, for `None`, to delete: all of them or none.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct CalendarEdit {
+    pub edits: Vec<(Name, Option<Calendar>)>,
+    pub guard: Guard,
+}
+
+impl CalendarEdit {
+    pub fn applied_to(&self, calendars: &Calendars) -> Result<(Calendars, Vec<Change>), Refusal> {
+        for (name, definition) in &self.edits {
+            if let Some(before) = calendars.by_name.get(name) {
+                let refuse = |refusal: Refusal| Refusal { field: Some(format!("calendars.{name}")), ..refusal };
+                let unchanged = definition.as_ref() == Some(&before.definition);
+                self.guard.check_owner(before.owner.as_ref(), unchanged).map_err(refuse)?;
+            }
+        }
+        calendars
+            .edited(&self.edits, self.guard.owner.as_ref())
+            .map_err(|fault| Refusal { field: Some(fault.field), ..RefusalKind::Invalid.because(fault.message) })
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -40,6 +74,8 @@ pub(crate) enum Action {
     },
     Delete {
         guard: Guard,
+        /// Even if it has pending timers.
+        force: bool,
     },
     Pause {
         by: String,
@@ -49,12 +85,57 @@ pub(crate) enum Action {
         params: Option<Json>,
         key: Option<Key>,
     },
+    SetTimers(Vec<TimerSet>),
+    CancelTimers(Vec<Key>),
+    /// Runs a past due time of the schedule of this name.
+    Backfill {
+        schedule: Option<Name>,
+        due: Timestamp,
+        /// Even if it has been backfilled.
+        rerun: bool,
+    },
+    /// Queues a failed run again, as history has it.
+    Retry(Box<Run>),
     /// A feed entry that could not be read. It is only recorded.
     Reject {
         error: String,
         key: Option<String>,
         body: String,
     },
+}
+
+/// A timer to set or move.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct TimerSet {
+    pub key: Key,
+    pub when: When,
+    pub params: Option<Json>,
+    pub if_absent: bool,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) enum When {
+    At(Moment),
+    /// After the command was issued.
+    In(Span),
+}
+
+impl TryFrom<TimerRequest> for TimerSet {
+    type Error = Invalid;
+
+    fn try_from(request: TimerRequest) -> Result<Self, Invalid> {
+        request.check()?;
+        let TimerRequest { key, at, delay, params, if_absent } = request;
+        let (key, when) = key.zip(at.map(When::At).or(delay.map(When::In))).expect("it has just been checked");
+        Ok(Self { key, when, params, if_absent })
+    }
+}
+
+impl TimerSet {
+    /// At least the encoded size.
+    pub fn size(&self) -> usize {
+        100 + self.key.as_str().len() + self.params.as_ref().map_or(0, |params| params.as_str().len())
+    }
 }
 
 /// What must be true of a job for an edit to go ahead.
@@ -66,6 +147,18 @@ pub(crate) struct Guard {
     pub respect_owner: bool,
     /// An `If-Match` header.
     pub if_match: Option<String>,
+}
+
+impl Guard {
+    /// An edit that changes nothing and claims nothing is nobody's concern.
+    pub fn check_owner(&self, owner: Option<&Name>, unchanged: bool) -> Result<(), Refusal> {
+        match owner.filter(|&owner| self.respect_owner && self.owner.as_ref().map_or(!unchanged, |own| own != owner)) {
+            Some(owner) => Err(RefusalKind::Conflict.because(format!(
+                "it belongs to the owner {owner}; apply it with `--owner {owner}`, or choose another name"
+            ))),
+            None => Ok(()),
+        }
+    }
 }
 
 /// Where an entry stands in its log. A partition remembers how far it has read, and so applies each entry once.
@@ -91,7 +184,10 @@ impl Command {
             Action::Put { definition, .. } => definition.source().len(),
             Action::Trigger { params, .. } => params.as_ref().map_or(0, |params| params.as_str().len()),
             Action::Reject { error, body, .. } => error.len() + body.len(),
-            Action::Delete { .. } | Action::Pause { .. } | Action::Resume => 0,
+            Action::SetTimers(timers) => timers.iter().map(TimerSet::size).sum(),
+            Action::CancelTimers(keys) => keys.iter().map(|key| 3 + key.as_str().len()).sum(),
+            Action::Retry(run) => rmp_serde::to_vec_named(run).map_or(0, |bytes| bytes.len()),
+            Action::Delete { .. } | Action::Pause { .. } | Action::Resume | Action::Backfill { .. } => 0,
         }
     }
 }
@@ -102,6 +198,9 @@ pub(crate) type Outcome = Result<Done, Refusal>;
 pub(crate) enum Done {
     Changed(Change),
     Triggered(Triggered),
+    /// For the timers in order, each outcome with how many in a row had it, which keeps a receipt small.
+    Timers(Vec<(usize, TimerOutcome, Option<RunId>)>),
+    Calendars(Vec<Change>),
     /// A feed entry that needs nothing more: it was applied before, or has been set aside.
     Settled,
 }
@@ -111,6 +210,8 @@ pub(crate) enum Done {
 pub(crate) struct Refusal {
     pub kind: RefusalKind,
     pub message: String,
+    /// The field at fault, if there is one.
+    pub field: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -127,7 +228,7 @@ pub(crate) enum RefusalKind {
 
 impl RefusalKind {
     pub fn because(self, message: impl Into<String>) -> Refusal {
-        Refusal { kind: self, message: message.into() }
+        Refusal { kind: self, message: message.into(), field: None }
     }
 }
 
@@ -135,6 +236,11 @@ impl Refusal {
     pub fn no_such_job(name: &Name) -> Self {
         RefusalKind::NotFound
             .because(format!("no job is named {name}; `tickwheel jobs` lists them, and `tickwheel apply` adds one"))
+    }
+
+    /// An outcome of another kind than the command has, which only a replica of another version could give.
+    pub fn unexpected(done: &Done) -> Self {
+        RefusalKind::Unavailable.because(format!("a scheduler answered {done:?}; run the same version on all of them"))
     }
 
     pub fn is_passing(&self) -> bool {

@@ -11,7 +11,7 @@ use tickwheel_common::{
 };
 
 use crate::{
-    command::{Action, Command, Outcome, Refusal, RefusalKind, Reply, Request},
+    command::{Action, CalendarCommand, Command, Outcome, Refusal, RefusalKind, Reply, Request},
     engine::EngineHandle,
     machine::Input,
 };
@@ -72,10 +72,7 @@ impl Commander {
                 {
                     Err(blocked.clone())
                 }
-                _ => {
-                    self.deliver(Request { id: rand::random(), deadline: self.now() + DEADLINE, partition, commands })
-                        .await
-                }
+                _ => self.deliver(partition, commands, None).await,
             };
             let answers = answer.unwrap_or_else(|refusal| vec![Err(refusal); indexes.len()]);
             outcomes.extend(indexes.into_iter().zip(answers));
@@ -83,9 +80,20 @@ impl Commander {
         outcomes
     }
 
+    pub async fn submit_calendars(&self, partition: u8, command: CalendarCommand) -> Outcome {
+        self.deliver(partition, Vec::new(), Some(command)).await?.remove(0)
+    }
+
     /// Asks until a holder answers. Every try is the same request, so it is carried out once.
-    async fn deliver(&self, request: Request) -> Result<Vec<Outcome>, Refusal> {
-        let request = Arc::new(request);
+    async fn deliver(
+        &self,
+        partition: u8,
+        commands: Vec<Command>,
+        calendars: Option<CalendarCommand>,
+    ) -> Result<Vec<Outcome>, Refusal> {
+        let expected = commands.len() + usize::from(calendars.is_some());
+        let request =
+            Arc::new(Request { id: rand::random(), deadline: self.now() + DEADLINE, partition, commands, calendars });
         let tries = async {
             loop {
                 let reply = match self.engine.request(request.clone()).await {
@@ -93,7 +101,7 @@ impl Commander {
                     reply => Some(reply),
                 };
                 match reply {
-                    Some(Reply::Outcomes(outcomes)) if outcomes.len() == request.commands.len() => return outcomes,
+                    Some(Reply::Outcomes(outcomes)) if outcomes.len() == expected => return outcomes,
                     _ => tokio::time::sleep(RETRY_DELAY).await,
                 }
             }

@@ -35,6 +35,8 @@ pub struct Tuning {
     pub history_bytes: u64,
     /// How many runs of one job may wait before its triggers are refused. Each KiB of params counts as one more.
     pub max_queued: u64,
+    /// How many timers of one job may be pending.
+    pub max_timers: u64,
 }
 
 impl Default for Tuning {
@@ -45,6 +47,7 @@ impl Default for Tuning {
             max_clock_skew: Duration::from_secs(5),
             history_bytes: 256 << 20,
             max_queued: 100_000,
+            max_timers: 50_000_000,
         }
     }
 }

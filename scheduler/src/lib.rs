@@ -4,12 +4,15 @@
 //! partition. There the `machine` decides, and the `engine` carries its decisions to the `store` and to NATS.
 
 mod api;
+mod calendars;
 mod command;
 mod commander;
 mod config;
 mod engine;
 mod inputs;
 mod machine;
+mod obstacle;
+mod progress;
 mod record;
 mod replica;
 mod services;

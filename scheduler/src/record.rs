@@ -7,14 +7,18 @@ use std::{collections::VecDeque, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use tickwheel_common::{
-    Name, Timestamp,
+    Json, Key, Name, Timestamp,
     api::{LastRun, Pause, Totals},
     job::Job,
-    run::{Run, RunId},
+    run::{Cause, Origin, Run, RunId},
     wire::{ProcessId, Token},
 };
 
-use crate::command::{FeedPosition, Outcome};
+use crate::{
+    command::{FeedPosition, Outcome},
+    obstacle::Obstacle,
+    progress::Progress,
+};
 
 /// The version of the stored format. A scheduler refuses a newer one.
 pub(crate) const FORMAT: u32 = 1;
@@ -23,6 +27,7 @@ pub(crate) const FORMAT: u32 = 1;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct JobRecord {
     pub definition: Arc<Job>,
+    pub created_at: Timestamp,
     pub updated_at: Timestamp,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub owner: Option<Name>,
@@ -53,16 +58,21 @@ pub(crate) struct JobState {
     pub revision: u32,
     /// Runs of lower revisions belong to a deleted job.
     pub first_revision: u32,
-    /// The revisions that have waiting runs, and the retired ones that have any open run.
-    pub lines: Vec<(u32, Backlog)>,
-    /// The next due time of a paused job, which has no place in the wheel.
-    pub paused_due: Option<Timestamp>,
+    /// The lines that have waiting runs, and the retired ones that have any open run.
+    pub lines: Vec<(LineId, Backlog)>,
+    /// For each schedule. It is empty if the job's score in the wheel says it all, which saves a write for each fire.
+    pub progress: Vec<Progress>,
     /// Under `overlap = "replace"`, the run that replaces all others up to that revision.
     pub replacing: Option<(RunId, u32)>,
     /// For each tier of history, the newest chunk with a run of this job.
     pub history: [ChunkId; 3],
     pub last_run: Option<LastRun>,
     pub totals: Totals,
+    /// What last kept a due time from starting, until one starts in time.
+    pub obstacle: Option<Obstacle>,
+    /// How many timers are pending, and a time that none is before.
+    pub timers: u64,
+    pub timers_from: Timestamp,
 }
 
 impl JobState {
@@ -72,11 +82,34 @@ impl JobState {
     }
 }
 
-/// The stored waiting runs of one revision.
+/// Names a line of a job's waiting runs. Each revision has one for timers, which wait for no other run, and one for
+/// the rest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct LineId(pub u32);
+
+impl LineId {
+    pub fn new(revision: u32, timers: bool) -> Self {
+        Self(revision << 1 | u32::from(timers))
+    }
+
+    pub fn of(run: &Run) -> Self {
+        Self::new(run.revision, run.origin == Origin::Timer)
+    }
+
+    pub fn revision(self) -> u32 {
+        self.0 >> 1
+    }
+
+    pub fn has_timers(self) -> bool {
+        self.0 & 1 == 1
+    }
+}
+
+/// The stored waiting runs of one line.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Backlog {
     pub runs: u64,
-    /// Those that the schedule made and that have had no attempt.
+    /// Those that a schedule made and that have had no attempt, unless they were moved.
     pub unstarted_due: u64,
     /// One for each run, and one more for each KiB of its params.
     pub weight: u64,
@@ -89,10 +122,34 @@ pub(crate) struct StoredJob {
     pub record: Option<JobRecord>,
     pub state: JobState,
     /// Earlier definitions that open runs still use.
-    pub retired: Vec<(u32, Arc<Job>)>,
+    pub retired: Vec<(LineId, Arc<Job>)>,
     /// Its score in the wheel.
     pub due: Option<Timestamp>,
 }
+
+impl StoredJob {
+    /// How far each of its schedules has got.
+    pub fn progress(&self) -> Vec<Progress> {
+        let schedules = self.record.as_ref().map_or(0, |record| record.definition.schedules.len());
+        let mut progress = self.state.progress.clone();
+        progress.resize(schedules, Progress { due: self.due, ..Progress::default() });
+        progress
+    }
+}
+
+/// A timer that has not fired.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Timer {
+    pub at: Timestamp,
+    /// The run that it will become.
+    pub run: RunId,
+    pub params: Option<Json>,
+    /// An earlier timer of this key has fired.
+    pub reused: bool,
+}
+
+/// A place in the order of a job's timers. No key comes before any key.
+pub(crate) type TimerPosition = (Timestamp, Option<Key>);
 
 /// A run that is queued or running.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -102,9 +159,22 @@ pub(crate) struct OpenRun {
     pub holders: Vec<Holder>,
     /// See [`Position::order`].
     pub order: u64,
+    /// How many attempts it had when it was last retried by hand.
+    pub earlier_attempts: u32,
 }
 
 impl OpenRun {
+    pub fn new(run: Run, order: u64) -> Self {
+        Self { earlier_attempts: run.attempts.len() as u32, run, holders: Vec::new(), order }
+    }
+
+    /// Whether `overlap` may skip or replace it. What was asked for by its time or id, or was moved, only waits.
+    pub fn gives_way(&self) -> bool {
+        matches!(self.run.origin, Origin::Schedule | Origin::Trigger)
+            && self.earlier_attempts == 0
+            && self.run.cause != Some(Cause::Calendar)
+    }
+
     pub fn position(&self) -> Position {
         Position { order: self.order, id: self.run.id }
     }
@@ -143,11 +213,26 @@ impl Position {
     }
 }
 
-/// The run that an idempotency key made.
+/// The sets of keys that a job remembers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum KeyKind {
+    Trigger,
+    /// Timers that have fired.
+    Timer,
+    /// The scheduler's own, which make a backfill or a retry happen once.
+    Once,
+}
+
+pub(crate) type KeyRef = (Name, KeyKind, Key);
+
+/// The run that a key made.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct KeyUse {
     pub incarnation: u64,
     pub run: RunId,
+    pub scheduled_at: Timestamp,
+    /// The key has made earlier runs too.
+    pub reused: bool,
 }
 
 /// A request's answer, kept for its repeats.
@@ -181,7 +266,7 @@ pub(crate) type Filed<R = Run> = (ChunkId, R);
 pub(crate) enum Tier {
     /// Runs of a job that had another within minutes.
     Frequent,
-    /// Other runs that did not fail, so that a busy job does not push out a monthly one.
+    /// Other runs that did not fail, so that a busy job does not push out a monthly one, and all gaps and backfills.
     Rare,
     Failed,
 }
@@ -201,6 +286,8 @@ pub(crate) struct Meta {
     pub marks: Marks,
     pub keys: KeyGeneration,
     pub refused: u64,
+    /// For each tier, the newest chunk that has been dropped.
+    pub dropped: [ChunkId; 3],
 }
 
 /// How far the partition has read each feed.

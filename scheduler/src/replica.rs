@@ -65,6 +65,7 @@ pub async fn run(config: Config, listener: TcpListener, stop: CancellationToken)
     background.spawn(services.commander.clone().serve_forwarded());
     background.spawn(inputs::keep_stream(services.clone()));
     background.spawn(inputs::read_feeds(services.clone()));
+    background.spawn(services.clone().keep_calendars_alike());
     background.spawn(services.watch_health());
 
     let failure = tokio::select! {

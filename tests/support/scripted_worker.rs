@@ -89,7 +89,8 @@ impl ScriptedWorker {
 
     /// Sends a result, and waits for its confirmation.
     pub async fn finish(&mut self, run: RunId, token: Token, state: AttemptState) {
-        self.report(|report| report.results.push(Finish { run, token, state, error: None, result: None })).await;
+        self.report(|report| report.results.push(Finish { run, token, state, error: None, result: None, ended: None }))
+            .await;
         self.hears(|orders| orders.confirmed.contains(&token).then_some(())).await;
     }
 }

@@ -53,7 +53,7 @@ async fn call(client: &Client, context: &Context) -> Result<()> {
     if status.is_success() {
         return Ok(());
     }
-    if let Some(location) = response.headers().get(header::LOCATION) {
+    if let Some(location) = response.headers().get(header::LOCATION).filter(|_| status.is_redirection()) {
         bail!(
             "{} answered {status}; redirects are not followed, so put {location:?} in the job if it is right",
             target()

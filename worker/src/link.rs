@@ -100,6 +100,9 @@ pub(crate) async fn serve(setup: Setup) -> Result<()> {
         for (token, ending) in batch.drain(..) {
             link.log_ending(token, &ending);
             machine.on_ended(now(), token, ending);
+            if link.attempts.is_empty() && link.setup.drain.is_cancelled() {
+                tracing::info!("every attempt has ended; waiting for a scheduler to confirm the results");
+            }
         }
         while let Some(next) = message
             .take()

@@ -175,7 +175,7 @@ impl Machine {
                 (state, Some(why.to_owned()), None)
             }
         };
-        let finish = Finish { run: running.run, token, state, error, result };
+        let finish = Finish { run: running.run, token, state, error, result, ended: Some(now) };
         self.drafts.entry(Some(running.granted_by)).or_default().results.push(finish.clone());
         self.finished.insert(token, (finish, now));
     }

@@ -3,6 +3,7 @@
 mod meter;
 pub mod node;
 mod rig;
+mod timers;
 
 use std::{collections::HashSet, time::Duration};
 
@@ -13,6 +14,7 @@ use tickwheel_common::{
     api::{TriggerRequest, Triggered, WorkerView},
     job::JobSpec,
     process::on_signals,
+    schedule::Interval,
 };
 use tokio_util::sync::CancellationToken;
 
@@ -26,6 +28,7 @@ use crate::{
     output,
 };
 
+const EVERY_SECOND: Interval = Interval::Elapsed(Span::from_secs(1));
 const WARM_UP_MS: i64 = 5000;
 /// A fire that has not started this long after the window is missed.
 const GRACE_MS: i64 = 2000;
@@ -42,6 +45,8 @@ async fn measure(BenchArgs { workload, n, slots, window }: BenchArgs) -> Result<
     let (n, workers) = match workload {
         Workload::Recurring | Workload::Burst => (n.unwrap_or(20_000), 1),
         Workload::Precision => (n.unwrap_or(100), 1),
+        Workload::Timers => (n.unwrap_or(100_000), 1),
+        Workload::Backlog => (n.unwrap_or(10_000_000), 1),
         Workload::Failover => (1, 2),
     };
     let mut rig = Rig::start(workers, slots).await?;
@@ -49,6 +54,8 @@ async fn measure(BenchArgs { workload, n, slots, window }: BenchArgs) -> Result<
     let figures = match workload {
         Workload::Recurring | Workload::Precision => recurring(&mut rig, n, window.into()).await?,
         Workload::Burst => burst(&mut rig, n).await?,
+        Workload::Timers => timers::set_cancel_and_drain(&mut rig, n).await?,
+        Workload::Backlog => timers::backlog(&mut rig, n).await?,
         Workload::Failover => failover(&mut rig).await?,
     };
     let version = env!("CARGO_PKG_VERSION");
@@ -102,7 +109,7 @@ async fn finish(rig: &mut Rig) -> Result<(Vec<Fire>, Value)> {
 }
 
 async fn recurring(rig: &mut Rig, n: u32, seconds: i64) -> Result<Value> {
-    rig.create(n, &JobSpec { every: Some(Span::from_secs(1)), ..handled_by("note") }).await?;
+    rig.create(n, &JobSpec { every: Some(EVERY_SECOND), ..handled_by("note") }).await?;
     let begin = next_second() + WARM_UP_MS;
     let end = begin + seconds * 1000;
     sleep_until(begin).await;
@@ -124,7 +131,12 @@ async fn burst(rig: &mut Rig, n: u32) -> Result<Value> {
     let due = next_second() + (2 + i64::from(n) / CREATIONS_A_SECOND) * 1000;
     let hourly = format!("{} {} * * * *", due / 1000 % 60, due / 60_000 % 60).parse().map_err(anyhow::Error::msg)?;
     rig.create(n, &JobSpec { cron: Some(hourly), ..handled_by("note") }).await?;
-    ensure!(now_ms() < due as f64, "creating the jobs ran past their due time; the machine is too busy to measure");
+    drain(rig, n, due).await
+}
+
+/// Times `n` runs that are due at one instant, to the last handler's start.
+async fn drain(rig: &mut Rig, n: u32, due: i64) -> Result<Value> {
+    ensure!(now_ms() < due as f64, "creating the runs went past their due time; the machine is too busy to measure");
     sleep_until(due).await;
     let meter = CpuMeter::start(&rig.processes);
     // A shortfall shows in the share that fired.

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use tickwheel_worker::{Context, Worker};
+use tickwheel_worker::{Context, NoParams, Worker};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::output;
@@ -27,6 +27,12 @@ pub fn now_ms() -> f64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64() * 1e3
 }
 
+/// A timer's key is a letter and its index.
+async fn note_timer(context: Context, _: NoParams) -> Result<()> {
+    let index = context.key().and_then(|key| key.get(1..)).unwrap_or_default().parse()?;
+    note(context, Params { index }).await
+}
+
 async fn note(context: Context, params: Params) -> Result<()> {
     let fire = Fire(params.index, context.scheduled_at().0, now_ms());
     FIRES.lock().expect("nothing panics under this lock").push(fire);
@@ -40,7 +46,7 @@ async fn hold(context: Context, params: Params) -> Result<()> {
 
 /// `count` gives the number of starts, and `dump` the starts. `drain` gives them once the worker has drained.
 pub async fn run(slots: Option<u32>) -> Result<()> {
-    let worker = Worker::from_env().handler("note", note).handler("hold", hold);
+    let worker = Worker::from_env().handler("note", note).handler("note-timer", note_timer).handler("hold", hold);
     let fires = || FIRES.lock().expect("nothing panics under this lock");
     let answer = async {
         let mut lines = BufReader::new(tokio::io::stdin()).lines();

@@ -2,10 +2,10 @@
 
 use std::{process::Stdio, time::Duration};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use serde::de::DeserializeOwned;
 use tickwheel_common::{
-    Json,
+    Json, Name,
     api::Status,
     job::{Job, JobSpec},
 };
@@ -15,7 +15,7 @@ use tokio::{
     process::{Child, ChildStdout, Command},
 };
 
-use super::node::Params;
+use super::node::{Params, now_ms};
 use crate::{
     client::Client,
     servers::{Endpoint, Server, free_port, random_secret},
@@ -47,7 +47,10 @@ pub struct Rig {
     pub nodes: Vec<Node>,
     /// Names and process ids.
     pub processes: Vec<(String, u32)>,
-    _scheduler: ProcessGroup,
+    redis: Endpoint,
+    /// Starts the scheduler again.
+    scheduler_command: Command,
+    scheduler: Option<ProcessGroup>,
     _servers: [Server; 2],
     _dir: tempfile::TempDir,
 }
@@ -76,7 +79,7 @@ impl Rig {
             .env("TICKWHEEL_REDIS", redis_at.redis_url())
             .env("TICKWHEEL_TOKEN", &token)
             .env("TICKWHEEL_LISTEN", &address);
-        let (scheduler, child) = ProcessGroup::spawn(&mut scheduler)?;
+        let (group, child) = ProcessGroup::spawn(&mut scheduler)?;
         let mut processes = vec![
             ("redis".to_owned(), redis.pid()),
             ("nats".to_owned(), nats.pid()),
@@ -103,22 +106,34 @@ impl Rig {
             bail!("the scheduler and its workers did not start");
         }
         let processes = processes.into_iter().filter_map(|(name, pid)| Some((name, pid?))).collect();
-        Ok(Self { client, nodes, processes, _scheduler: scheduler, _servers: [redis, nats], _dir: dir })
+        Ok(Self {
+            client,
+            nodes,
+            processes,
+            redis: redis_at,
+            scheduler_command: scheduler,
+            scheduler: Some(group),
+            _servers: [redis, nats],
+            _dir: dir,
+        })
     }
 
     /// Creates `count` jobs like `spec`, each with its own params.
     pub async fn create(&self, count: u32, spec: &JobSpec) -> Result<()> {
-        let job = |index| -> Result<_> {
+        let names = (0..count).filter_map(|index| Some((format!("job-{index}").parse().ok()?, index)));
+        self.put(names, spec).await
+    }
+
+    /// Creates a job like `spec` for each name, with the index that its handler notes.
+    pub async fn put(&self, names: impl IntoIterator<Item = (Name, u32)>, spec: &JobSpec) -> Result<()> {
+        let job = |(name, index)| -> Result<_> {
             let params = Json::from_value(&Params { index }).map_err(anyhow::Error::msg)?;
-            Ok((
-                format!("job-{index}").parse().map_err(anyhow::Error::msg)?,
-                Job::new(JobSpec { params: Some(params), ..spec.clone() })?,
-            ))
+            Ok((name, Job::new(JobSpec { params: Some(params), ..spec.clone() })?))
         };
-        let jobs: Vec<_> = (0..count).map(job).collect::<Result<_>>()?;
+        let jobs: Vec<_> = names.into_iter().map(job).collect::<Result<_>>()?;
         match self
             .client
-            .apply(&Vec::from_iter(&jobs), None, false)
+            .apply(&[], &Vec::from_iter(&jobs), None, false)
             .await?
             .into_iter()
             .find_map(|applied| applied.error)
@@ -126,6 +141,34 @@ impl Rig {
             Some(error) => bail!("cannot create the jobs: {error}"),
             None => Ok(()),
         }
+    }
+
+    /// Starts a second scheduler and, once the two share the partitions, kills the holder of `job`. Returns when.
+    pub async fn kill_holder_of(&mut self, job: &Name) -> Result<f64> {
+        let address = format!("127.0.0.1:{}", free_port()?);
+        let (group, child) = ProcessGroup::spawn(self.scheduler_command.env("TICKWHEEL_LISTEN", &address))?;
+        let mut holder = None;
+        let is_shared = async || {
+            let Status { replicas, partitions, .. } = self.client.get("status", &()).await?;
+            holder = replicas.iter().find(|it| it.partitions.contains(&job.partition(partitions))).map(|it| it.pid);
+            Ok(replicas.iter().filter(|replica| replica.partitions.len() * 2 == usize::from(partitions)).count() == 2)
+        };
+        ensure!(wait_for(Duration::from_secs(30), is_shared).await?, "the second scheduler did not get its share");
+        if holder != child.id() {
+            (self.scheduler, self.client) = (Some(group), self.client.at(&address));
+            self.processes
+                .iter_mut()
+                .filter(|(name, _)| name == "scheduler")
+                .for_each(|(_, pid)| *pid = child.id().unwrap_or(0));
+        }
+        Ok(now_ms())
+    }
+
+    /// Redis's `used_memory`.
+    pub async fn store_bytes(&self) -> Result<i64> {
+        let mut connection = redis::Client::open(self.redis.redis_url())?.get_multiplexed_async_connection().await?;
+        let info: redis::InfoDict = redis::cmd("INFO").arg("memory").query_async(&mut connection).await?;
+        info.get("used_memory").context("Redis did not say what memory it uses")
     }
 
     /// How many successes Redis has recorded.

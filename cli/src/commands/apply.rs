@@ -5,11 +5,13 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use anyhow::{Result, bail};
 use reqwest::StatusCode;
 use serde::Serialize;
-use serde_json::value::RawValue;
+use serde_json::value::{RawValue, to_raw_value};
 use tickwheel_common::{
-    Name, Timestamp,
-    api::{Applied, Change},
+    Span, Timestamp,
+    api::{Applied, Change, DeleteQuery, Kind},
+    input::Invalid,
     job::Job,
+    schedule::Zone,
     shorten,
 };
 
@@ -20,29 +22,35 @@ use crate::{
     output,
 };
 
-const TIMES_SHOWN: usize = 3;
+/// How far ahead a clock change that meets a due time is pointed out.
+const NOTES_AHEAD: Span = Span::from_secs(366 * 86_400);
 
-/// What became, or would become, of one job.
+/// What became, or would become, of one job or calendar.
 #[derive(Serialize)]
 struct Report<'a> {
-    name: Name,
-    change: Change,
-    before: Option<Job>,
-    after: Option<&'a Job>,
-    next_before: Vec<Timestamp>,
-    next_after: Vec<Timestamp>,
-    error: Option<String>,
+    #[serde(flatten)]
+    applied: Applied,
+    after: Option<Box<RawValue>>,
+    notes: Vec<String>,
+    #[serde(skip)]
+    job: Option<&'a Job>,
 }
 
 impl<'a> Report<'a> {
-    fn new(Applied { name, change, before, error }: Applied, after: Option<&'a Job>, now: Timestamp) -> Self {
-        let next = |job: Option<&Job>| {
-            job.and_then(|job| job.schedule.as_ref())
-                .iter()
-                .flat_map(|schedule| schedule.times(now).take(TIMES_SHOWN))
-                .collect()
-        };
-        Self { name, change, next_before: next(before.as_ref()), next_after: next(after), before, after, error }
+    fn new(applied: Applied, after: Option<&impl Serialize>, job: Option<&'a Job>) -> Result<Self> {
+        let (now, is_changed) = (Timestamp::now(), matches!(applied.change, Change::Created | Change::Updated));
+        let shown = applied.next_after.last().copied().unwrap_or(now);
+        let schedules = job.iter().filter(|_| is_changed).flat_map(|job| &job.schedules);
+        let notes = schedules.flat_map(|schedule| {
+            let name = schedule.name.as_ref().map(|name| format!("schedule {name}: ")).unwrap_or_default();
+            schedule.notes(now, shown, now + NOTES_AHEAD).into_iter().map(move |note| format!("{name}{note}"))
+        });
+        Ok(Self {
+            notes: notes.collect(),
+            after: after.filter(|_| is_changed).map(to_raw_value).transpose()?,
+            applied,
+            job,
+        })
     }
 }
 
@@ -57,23 +65,36 @@ pub async fn apply(client: &Client, contents: &Contents, args: &ApplyArgs) -> Re
             "the input has no jobs, and --prune would delete all of the owner's; check the paths, or use `tickwheel delete`"
         );
     }
-    let (all, owner): (Vec<_>, _) = (contents.jobs.iter().collect(), args.owner.as_ref());
-    // Only the scheduler knows of owners and of what is new, so a dry run completes the check.
-    let mut applied = client.apply(&all, owner, true).await?;
-    if let Some(error) = contents.refuse(applied.iter().filter_map(|job| Some((&job.name, job.error.as_deref()?)))) {
+    let (calendars, jobs, owner) = (&contents.calendars, Vec::from_iter(&contents.jobs), args.owner.as_ref());
+    // Only the scheduler knows of owners, of other calendars and of what is new, so a dry run completes the check.
+    let mut applied = client.apply(calendars, &jobs, owner, true).await.map_err(|error| {
+        let faults = error.downcast_ref::<Refused>().into_iter().flat_map(|refused| refused.errors.clone());
+        contents.refuse(faults).unwrap_or(error)
+    })?;
+    let faults = applied.iter().filter_map(|job| Some(Invalid::new(format!("jobs.{}", job.name), job.error.as_ref()?)));
+    if let Some(error) = contents.refuse(faults) {
         return Err(error);
     }
     if !args.dry_run {
-        let changing = applied.iter_mut().zip(&all).filter(|(plan, _)| plan.change != Change::Unchanged);
+        let (of_calendars, of_jobs) = applied.split_at_mut(calendars.len());
+        let changing = of_jobs.iter_mut().zip(&jobs).filter(|(plan, _)| plan.change != Change::Unchanged);
         let (plans, jobs): (Vec<_>, Vec<_>) = changing.map(|(plan, job)| (plan, *job)).unzip();
-        plans.into_iter().zip(client.apply(&jobs, owner, false).await?).for_each(|(plan, outcome)| *plan = outcome);
+        let outcomes = client.apply(calendars, &jobs, owner, false).await?;
+        of_calendars.iter_mut().chain(plans).zip(outcomes).for_each(|(plan, outcome)| *plan = outcome);
     }
     let refused = applied.iter().filter(|job| job.change == Change::Refused).count();
-    let now = Timestamp::now();
-    let mut reports: Vec<_> =
-        applied.into_iter().zip(&all).map(|(applied, (_, job))| Report::new(applied, Some(job), now)).collect();
+    let of_jobs = applied
+        .split_off(calendars.len())
+        .into_iter()
+        .zip(&jobs)
+        .map(|(applied, (_, job))| Report::new(applied, Some(job), Some(job)));
+    let of_calendars =
+        applied.into_iter().zip(calendars).map(|(applied, (_, it))| Report::new(applied, Some(it), None));
+    let mut reports = of_calendars.chain(of_jobs).collect::<Result<Vec<_>>>()?;
     if args.prune && refused == 0 {
-        reports.extend(prune(client, contents, args).await?.into_iter().map(|deleted| Report::new(deleted, None, now)));
+        for deleted in prune(client, contents, args).await? {
+            reports.push(Report::new(deleted, None::<&Job>, None)?);
+        }
     }
     if args.format.json { output::json(&reports) } else { describe(&reports, args.dry_run) }?;
     if refused > 0 {
@@ -84,47 +105,52 @@ pub async fn apply(client: &Client, contents: &Contents, args: &ApplyArgs) -> Re
 
 async fn prune(client: &Client, contents: &Contents, args: &ApplyArgs) -> Result<Vec<Applied>> {
     let kept: HashSet<_> = contents.jobs.iter().map(|(name, _)| name).collect();
-    let mut deleted = Vec::new();
-    for job in client
-        .jobs(None, usize::MAX)
-        .await?
-        .into_iter()
-        .filter(|job| job.owner == args.owner && !kept.contains(&job.name))
-    {
+    let (all, mut deleted) = (client.jobs(None, usize::MAX).await?, Vec::new());
+    let gone: Vec<_> = all.into_iter().filter(|job| job.owner == args.owner && !kept.contains(&job.name)).collect();
+    if let Some(job) = gone.iter().find(|job| job.timers > 0) {
+        bail!(
+            "nothing is pruned, as job {} has pending timers; cancel them, or use `tickwheel delete --force`",
+            job.name
+        );
+    }
+    for job in gone {
         if !args.dry_run
-            && let Err(error) = client.delete_job(&job.name, job.owner).await
+            && let Err(error) =
+                client.delete(&format!("jobs/{}", job.name), &DeleteQuery { owner: job.owner, force: false }).await
             && error.downcast_ref::<Refused>().is_none_or(|refused| refused.status != StatusCode::NOT_FOUND)
         {
             return Err(error.context(format!("the jobs were applied, but {} could not be pruned", job.name)));
         }
-        deleted.push(Applied { name: job.name, change: Change::Deleted, before: Some(job.definition), error: None });
+        deleted.push(Applied {
+            before: Some(to_raw_value(&job.definition)?),
+            ..Applied::new(Kind::Job, job.name, Change::Deleted)
+        });
     }
     Ok(deleted)
 }
 
 fn describe(reports: &[Report<'_>], dry_run: bool) -> Result<()> {
     let mut lines = Vec::new();
-    for report in reports.iter().filter(|report| report.change != Change::Unchanged) {
-        lines.push(format!("{} {}", report.change, report.name));
-        lines.extend(report.error.iter().map(|error| format!("  {error}")));
-        if let (Some(before), Some(after)) = (&report.before, report.after) {
+    for Report { applied, after, notes, job } in
+        reports.iter().filter(|report| report.applied.change != Change::Unchanged)
+    {
+        let kind = if applied.kind == Kind::Calendar { "calendar " } else { "" };
+        lines.push(format!("{} {kind}{}", applied.change, applied.name));
+        lines.extend(applied.error.iter().map(|error| format!("  {error}")));
+        if let (Some(before), Some(after)) = (&applied.before, after) {
             lines.extend(differences(before, after)?);
         }
-        let moved = report.before.is_some() && report.next_before != report.next_after;
-        if let Some(before) = report.before.as_ref().filter(|_| moved) {
-            lines.push(format!("  next before: {}", times(&report.next_before, before)));
+        let zone = job.map(Job::shown_zone).unwrap_or_default();
+        if applied.next_before != applied.next_after && applied.before.is_some() {
+            lines.push(format!("  next before: {}", times(&applied.next_before, zone)));
+            lines.push(format!("  next after:  {}", times(&applied.next_after, zone)));
+        } else if !applied.next_after.is_empty() {
+            lines.push(format!("  next: {}", times(&applied.next_after, zone)));
         }
-        if let Some(after) = report.after.filter(|_| report.error.is_none() && (moved || !report.next_after.is_empty()))
-        {
-            lines.push(format!(
-                "  {} {}",
-                if moved { "next after: " } else { "next:" },
-                times(&report.next_after, after)
-            ));
-        }
+        lines.extend(notes.iter().map(|note| format!("  note: {note}")));
     }
     let counts = [Change::Created, Change::Updated, Change::Deleted, Change::Unchanged, Change::Refused]
-        .map(|change| (reports.iter().filter(|report| report.change == change).count(), change));
+        .map(|change| (reports.iter().filter(|report| report.applied.change == change).count(), change));
     let counts: Vec<_> =
         counts.iter().filter(|(count, _)| *count > 0).map(|(count, change)| format!("{count} {change}")).collect();
     let summary = if counts.is_empty() { "the input has no jobs".to_owned() } else { counts.join(", ") };
@@ -132,22 +158,28 @@ fn describe(reports: &[Report<'_>], dry_run: bool) -> Result<()> {
     output::line(output::printable(&lines.join("\n")))
 }
 
-fn times(times: &[Timestamp], job: &Job) -> String {
-    let times: Vec<_> = times.iter().map(|&time| output::local_time(time, job.zone)).collect();
+fn times(times: &[Timestamp], zone: Zone) -> String {
+    let times: Vec<_> = times.iter().map(|&time| output::local_time(time, zone)).collect();
     if times.is_empty() { "none".to_owned() } else { times.join(", ") }
 }
 
 /// A line for each field that differs.
-fn differences<'a>(before: &'a Job, after: &'a Job) -> Result<Vec<String>> {
-    let fields = |job: &'a Job| serde_json::from_str::<BTreeMap<&str, &RawValue>>(job.source());
+fn differences<'a>(before: &'a RawValue, after: &'a RawValue) -> Result<Vec<String>> {
+    let fields = |json: &'a RawValue| serde_json::from_str::<BTreeMap<&str, &RawValue>>(json.get());
     let (before, after) = (fields(before)?, fields(after)?);
     let names: BTreeSet<_> = before.keys().chain(after.keys()).collect();
     let values = names
         .into_iter()
         .map(|name| (name, [&before, &after].map(|fields| fields.get(name).map_or("none", |value| value.get()))));
-    let lines: Vec<_> = values
-        .filter(|(_, [old, new])| old != new)
-        .map(|(name, [old, new])| format!("  {name}: {} -> {}", shorten(old, 100), shorten(new, 100)))
-        .collect();
+    let lines = values.filter(|(_, [old, new])| old != new).map(|(name, [old, new])| {
+        // A long value is shown from shortly before its first difference.
+        let same = old.char_indices().zip(new.chars()).take_while(|((_, old), new)| old == new).map(|((at, _), _)| at);
+        let from =
+            same.collect::<Vec<_>>().into_iter().nth_back(40).filter(|_| old.len().max(new.len()) > 100).unwrap_or(0);
+        let [old, new] =
+            [old, new].map(|value| format!("{}{}", if from > 0 { "…" } else { "" }, shorten(&value[from..], 100)));
+        format!("  {name}: {old} -> {new}")
+    });
+    let lines: Vec<_> = lines.collect();
     Ok(if lines.is_empty() { vec!["  it has an owner now".to_owned()] } else { lines })
 }

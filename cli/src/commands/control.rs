@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use tickwheel_common::{
     Name,
-    api::{JobView, TriggerRequest, Triggered},
+    api::{DeleteQuery, JobView, TriggerRequest, Triggered},
     run::{Run, RunId, RunState},
 };
 
@@ -17,7 +17,10 @@ use crate::{
 
 const LONGEST_POLL: Duration = Duration::from_millis(250);
 
-pub async fn trigger(client: &Client, TriggerArgs { job, params, key, wait, format }: TriggerArgs) -> Result<()> {
+pub async fn trigger(
+    client: &Client,
+    TriggerArgs { job, params, key, wait, timeout, format }: TriggerArgs,
+) -> Result<()> {
     let triggered: Triggered = client.post(&format!("jobs/{job}/trigger"), &TriggerRequest { params, key }).await?;
     match (format.json, wait) {
         (false, _) => output::line(triggered.run)?,
@@ -30,7 +33,12 @@ pub async fn trigger(client: &Client, TriggerArgs { job, params, key, wait, form
     if !wait {
         return Ok(());
     }
-    let run = wait_for_end(client, triggered.run).await?;
+    let run = match timeout {
+        Some(limit) => tokio::time::timeout(limit.to_duration(), wait_for_end(client, triggered.run))
+            .await
+            .map_err(|_| anyhow!("run {} has not ended within {limit}; it goes on", triggered.run))??,
+        None => wait_for_end(client, triggered.run).await?,
+    };
     if format.json {
         output::json(&run)?;
     }
@@ -71,11 +79,11 @@ pub async fn pause(client: &Client, job: &Name) -> Result<()> {
 
 pub async fn resume(client: &Client, job: &Name) -> Result<()> {
     let view: JobView = client.post(&format!("jobs/{job}/resume"), &()).await?;
-    let next = view.next_at.map(|at| format!("; next: {}", output::local_time(at, view.definition.zone)));
+    let next = view.next_at.map(|at| format!("; next: {}", output::local_time(at, view.definition.shown_zone())));
     output::line(format_args!("resumed {job}{}", next.unwrap_or_default()))
 }
 
-pub async fn delete(client: &Client, job: &Name) -> Result<()> {
-    client.delete_job(job, None).await?;
+pub async fn delete(client: &Client, job: &Name, force: bool) -> Result<()> {
+    client.delete(&format!("jobs/{job}"), &DeleteQuery { owner: None, force }).await?;
     output::line(format_args!("deleted {job}"))
 }

@@ -87,7 +87,7 @@ async fn set_up(access: &DevAccess, dir: &Path, contents: &Contents) -> Result<(
     while !client.get::<Status>("status", &()).await.is_ok_and(|status| status.ready) {
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
-    if !contents.jobs.is_empty() {
+    if !contents.jobs.is_empty() || !contents.calendars.is_empty() {
         let plain =
             ApplyArgs { paths: Vec::new(), dry_run: false, owner: None, prune: false, format: Format { json: false } };
         apply(&client, contents, &plain).await?;

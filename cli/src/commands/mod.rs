@@ -1,9 +1,12 @@
 //! One module for each command, or for a few small ones of a kind.
 
 pub mod apply;
+pub mod calendar;
 pub mod control;
 pub mod dev;
 pub mod export;
 pub mod next;
+pub mod recover;
 pub mod serve;
 pub mod show;
+pub mod timer;

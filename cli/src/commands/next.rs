@@ -1,24 +1,55 @@
 //! `next`.
 
 use anyhow::{Result, anyhow, bail};
-use tickwheel_common::{Timestamp, schedule::Schedule};
+use tickwheel_common::{
+    Name, Timestamp,
+    api::{JobView, NextQuery, Upcoming},
+    schedule::{Rule, Schedule, Zone},
+};
 
 use crate::{
-    args::{NextArgs, Usage},
+    args::{Common, NextArgs, Usage},
+    client::Client,
     output,
 };
 
-pub fn run(NextArgs { expr, zone, after, count, format }: NextArgs) -> Result<()> {
-    let schedule = Schedule::Cron(expr.parse().map_err(|cause: String| anyhow!(cause))?, zone);
-    let after = after
-        .map_or(Ok(Timestamp::now()), |after| after.resolve(zone))
-        .map_err(|cause| Usage(format!("--after: {cause}")))?;
-    let times: Vec<_> = schedule.times(after).take(count as usize).collect();
+pub async fn run(NextArgs { expr, job, zone, after, count, format }: NextArgs, common: &Common) -> Result<()> {
+    let after = after.map_or(Ok(Timestamp::now()), |after| after.resolve(zone));
+    let after = after.map_err(|cause| Usage(format!("--after: {cause}")))?;
+    let (schedules, zone, runs) = match job {
+        Some(job) => of_job(&Client::find(common)?, &job, count as usize).await?,
+        None => {
+            let schedule = Schedule::new(
+                Rule::Cron(expr.unwrap_or_default().parse().map_err(|cause: String| anyhow!(cause))?),
+                zone,
+            );
+            let times = schedule.times(after).take(count as usize);
+            let runs = times.map(|time| Upcoming { scheduled_at: time, start_at: time, schedule: None }).collect();
+            (vec![schedule], zone, runs)
+        }
+    };
     if format.json {
-        return output::json(&times);
+        return output::json(&Vec::from_iter(runs.iter().map(|run| run.start_at)));
     }
-    if times.is_empty() {
-        bail!("the expression has no time after {after}; check its days, months and years");
+    let Some(last) = runs.last().map(|run| run.start_at) else {
+        bail!("there is no time after {after}; check the days, months and years");
+    };
+    for Upcoming { scheduled_at, start_at, schedule } in runs {
+        let name = schedule.map(|name| format!("  [{name}]")).unwrap_or_default();
+        let due = (scheduled_at != start_at).then(|| format!("  (for {})", output::local_time(scheduled_at, zone)));
+        output::line(format_args!(
+            "{start_at}  {}{name}{}",
+            output::local_time(start_at, zone),
+            due.unwrap_or_default()
+        ))?;
     }
-    times.into_iter().try_for_each(|time| output::line(format_args!("{time}  {}", output::local_time(time, zone))))
+    let mut notes: Vec<_> = schedules.iter().flat_map(|schedule| schedule.notes(after, last, last)).collect();
+    notes.dedup();
+    notes.iter().try_for_each(|note| output::line(format_args!("note: {note}")))
+}
+
+async fn of_job(client: &Client, name: &Name, count: usize) -> Result<(Vec<Schedule>, Zone, Vec<Upcoming>)> {
+    let job = client.get::<JobView>(&format!("jobs/{name}"), &()).await?.definition;
+    let runs = client.get(&format!("jobs/{name}/next"), &NextQuery { count: Some(count) }).await?;
+    Ok((job.schedules.to_vec(), job.shown_zone(), runs))
 }

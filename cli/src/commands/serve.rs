@@ -29,6 +29,7 @@ pub async fn scheduler(args: SchedulerArgs, common: &Common) -> Result<()> {
             max_clock_skew: args.max_clock_skew.map_or(default.max_clock_skew, Span::to_duration),
             history_bytes: args.history_mib.map_or(default.history_bytes, |mib| u64::from(mib) << 20),
             max_queued: args.max_queued.unwrap_or(default.max_queued),
+            max_timers: args.max_timers.unwrap_or(default.max_timers),
         },
     };
     let stop = CancellationToken::new();

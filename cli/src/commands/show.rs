@@ -4,8 +4,7 @@ use anyhow::{Result, bail};
 use tickwheel_common::{
     Name,
     api::{JobView, RunsQuery, Status, StatusQuery, WorkerView},
-    run::Run,
-    schedule::Schedule,
+    run::{Run, RunId},
     shorten,
 };
 
@@ -15,7 +14,7 @@ use crate::{
     output::{self, counted},
 };
 
-fn or_dash(value: Option<impl ToString>) -> String {
+pub fn or_dash(value: Option<impl ToString>) -> String {
     value.map_or("-".to_owned(), |value| value.to_string())
 }
 
@@ -24,34 +23,42 @@ pub async fn jobs(client: &Client, JobsArgs { after, limit, format }: JobsArgs) 
     if format.json {
         return output::json(&jobs);
     }
-    let rows = jobs.into_iter().map(|JobView { name, definition: job, paused, next_at, queued, last_run, .. }| {
-        let schedule = job.schedule.as_ref().map(|schedule| match schedule {
-            Schedule::Cron(cron, _) => cron.to_string(),
-            Schedule::Every(interval) => format!("every {interval}"),
-            Schedule::At(_) => "once".to_owned(),
+    let rows =
+        jobs.into_iter().map(|JobView { name, definition: job, paused, next_at, queued, timers, last_run, .. }| {
+            let schedule = match &job.schedules[..] {
+                [] => None,
+                [only] => Some(only.rule.to_string()),
+                several => Some(counted(several.len(), "schedule")),
+            };
+            let next = if paused {
+                "paused".to_owned()
+            } else {
+                or_dash(next_at.map(|at| output::local_time(at, job.shown_zone())))
+            };
+            [
+                name.to_string(),
+                job.group.to_string(),
+                or_dash(schedule),
+                next,
+                queued.to_string(),
+                timers.to_string(),
+                or_dash(last_run.map(|run| run.state)),
+            ]
         });
-        let next =
-            if paused { "paused".to_owned() } else { or_dash(next_at.map(|at| output::local_time(at, job.zone))) };
-        [
-            name.to_string(),
-            job.group.to_string(),
-            or_dash(schedule),
-            next,
-            queued.to_string(),
-            or_dash(last_run.map(|run| run.state)),
-        ]
-    });
     output::table(
-        ["JOB", "GROUP", "SCHEDULE", "NEXT", "QUEUED", "LAST RUN"],
+        ["JOB", "GROUP", "SCHEDULE", "NEXT", "QUEUED", "TIMERS", "LAST RUN"],
         rows,
         "no jobs; `tickwheel apply FILE` adds some",
     )
 }
 
 pub async fn runs(client: &Client, RunsArgs { job, state, since, key, limit, format }: RunsArgs) -> Result<()> {
-    let path = job.map_or("runs".to_owned(), |job| format!("jobs/{job}/runs"));
-    let runs: Vec<Run> =
-        client.get(&path, &RunsQuery { state, since, key, limit: limit.map(|limit| limit as usize) }).await?;
+    let path = job.as_ref().map_or("runs".to_owned(), |job| format!("jobs/{job}/runs"));
+    let listed = client.get(&path, &RunsQuery { state, since, key, limit: limit.map(|limit| limit as usize) }).await;
+    let runs: Vec<Run> = match (listed, job.and_then(|name| name.as_str().parse::<RunId>().ok())) {
+        (Err(_), Some(id)) => vec![client.get(&format!("runs/{id}"), &()).await?],
+        (listed, _) => listed?,
+    };
     if format.json {
         return output::json(&runs);
     }
@@ -59,7 +66,12 @@ pub async fn runs(client: &Client, RunsArgs { job, state, since, key, limit, for
         let last = run.attempts.last();
         let took = last.and_then(|attempt| Some(attempt.finished_at? - attempt.started_at));
         let stretch = run.until.map(|until| format!("{} due times until {until}: ", run.count)).unwrap_or_default();
-        let note = stretch + &shorten(&run.reason.unwrap_or_default(), 200);
+        let source = run
+            .key
+            .map(|key| format!("[{key}] "))
+            .or(run.schedule.map(|name| format!("[{name}] ")))
+            .unwrap_or_default();
+        let note = source + &stretch + &shorten(&run.reason.unwrap_or_default(), 300);
         let worker = or_dash(last.map(|attempt| &attempt.worker));
         [
             run.id.to_string(),
@@ -89,7 +101,7 @@ pub async fn workers(client: &Client, format: Format) -> Result<()> {
         let slots = if worker.draining { "draining".to_owned() } else { format!("{}/{}", worker.busy, worker.slots) };
         [worker.name.clone(), worker.id.clone(), groups.join(","), slots, runs.join(",")]
     });
-    output::table(["WORKER", "ID", "GROUPS", "BUSY", "RUNS"], rows, "no workers; `tickwheel worker` starts one")
+    output::table(["WORKER", "ID", "GROUPS", "BUSY", "CAN RUN"], rows, "no workers; `tickwheel worker` starts one")
 }
 
 pub async fn status(client: &Client, StatusArgs { refused, format }: StatusArgs) -> Result<()> {
@@ -104,11 +116,8 @@ pub async fn status(client: &Client, StatusArgs { refused, format }: StatusArgs)
 fn describe(status: &Status) -> Result<()> {
     let Status { jobs, queued, running, workers, .. } = *status;
     let health = if status.ready { "ready" } else { "not ready" };
-    output::line(format_args!(
-        "{health}: {}, {running} running, {queued} queued, {}",
-        counted(jobs, "job"),
-        counted(workers, "worker")
-    ))?;
+    let counts = status.counted.then(|| format!("{}, {running} running, {queued} queued, ", counted(jobs, "job")));
+    output::line(format_args!("{health}: {}{}", counts.unwrap_or_default(), counted(workers, "worker")))?;
     status
         .problems
         .iter()

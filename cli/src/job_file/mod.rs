@@ -4,29 +4,31 @@ mod toml_text;
 
 use std::{
     collections::HashMap,
-    fs,
-    io::{self, Read},
+    fs, io,
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use tickwheel_common::{
     Name,
     input::{self, Entries, Invalid},
     job::{self, Job},
+    schedule::Calendar,
 };
 
-pub use self::toml_text::write_job as job_to_toml;
+pub use self::toml_text::write_table as to_toml;
+use crate::text_file::TextFile;
 
-const MOST_BYTES: u64 = 512 << 20;
 const MOST_FAULTS_SHOWN: usize = 20;
 
 /// A job file in JSON.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table with `jobs` in it")]
-pub struct JobFile<J> {
+pub struct JobFile<J, C> {
+    #[serde(default = "Entries::default", skip_serializing_if = "Entries::is_empty")]
+    pub calendars: Entries<String, C>,
     #[serde(default = "Entries::default")]
     pub jobs: Entries<String, J>,
 }
@@ -34,23 +36,21 @@ pub struct JobFile<J> {
 /// The valid contents of some files.
 #[derive(Default)]
 pub struct Contents {
+    pub calendars: Vec<(Name, Calendar)>,
     pub jobs: Vec<(Name, Job)>,
     sources: Vec<Source>,
-    /// For each name, its index in `sources`.
-    origins: HashMap<Name, usize>,
+    /// For each table and name, its index in `sources`.
+    origins: HashMap<(&'static str, Name), usize>,
 }
 
 impl Contents {
-    /// Reads files and folders, and fails with every fault in them.
+    /// Reads files and folders, and fails with the first fault of each job and calendar in them.
     pub fn read(paths: &[PathBuf]) -> Result<Self> {
         let (mut contents, mut files, mut faults, mut unshown) = (Self::default(), Vec::new(), Vec::new(), 0);
         paths.iter().try_for_each(|path| list_files(path, &mut files))?;
         for path in files {
             let source = Source::read(&path)?;
-            let mut found = match source.jobs()? {
-                Ok(jobs) => jobs.into_iter().filter_map(|job| contents.add(job).err()).collect(),
-                Err(found) => found,
-            };
+            let mut found = contents.add(&source)?;
             unshown += found.drain(found.len().min(MOST_FAULTS_SHOWN - faults.len())..).count();
             faults.extend(found.iter().map(|fault| source.describe(fault)));
             contents.sources.push(source);
@@ -58,24 +58,44 @@ impl Contents {
         if faults.is_empty() { Ok(contents) } else { Err(refusal(faults, unshown)) }
     }
 
-    fn add(&mut self, (name, job): (Name, Job)) -> Result<(), Invalid> {
-        if let Some(&earlier) = self.origins.get(&name) {
-            let message = format!("the job is also defined in {}; keep one, or rename one", self.sources[earlier].name);
-            return Err(Invalid::new(format!("jobs.{name}"), message));
+    /// Returns the faults. The error is one of TOML's syntax, which hides all others.
+    fn add(&mut self, source: &Source) -> Result<Vec<Invalid>> {
+        let converted = (!source.is_json).then(|| toml_text::to_json(&source.file.text)).transpose();
+        let converted =
+            converted.map_err(|(offset, cause)| refusal(vec![format!("{}: {cause}", source.file.place(offset))], 0))?;
+        let file: JobFile<&RawValue, &RawValue> =
+            match input::from_json(converted.as_ref().unwrap_or(&source.file.text).as_bytes()) {
+                Ok(file) => file,
+                Err(fault) => return Ok(vec![fault]),
+            };
+        let mut faults = Vec::new();
+        let calendars = job::check_all("calendars", &file.calendars, |json| input::from_json(json), &mut faults);
+        let jobs = job::check_all("jobs", &file.jobs, Job::from_json, &mut faults);
+        let names =
+            calendars.iter().map(|(name, _)| ("calendars", name)).chain(jobs.iter().map(|(name, _)| ("jobs", name)));
+        for (table, name) in names {
+            if let Some(earlier) = self.origins.insert((table, name.clone()), self.sources.len()) {
+                let message =
+                    format!("it is also defined in {}; keep one, or rename one", self.sources[earlier].file.name);
+                faults.push(Invalid::new(format!("{table}.{name}"), message));
+            }
         }
-        self.origins.insert(name.clone(), self.sources.len());
-        self.jobs.push((name, job));
-        Ok(())
+        self.calendars.extend(calendars);
+        self.jobs.extend(jobs);
+        Ok(faults)
     }
 
-    /// The error for jobs that the scheduler would refuse, each with its place in the files.
-    pub fn refuse<'a>(&self, refused: impl Iterator<Item = (&'a Name, &'a str)>) -> Option<anyhow::Error> {
-        let mut refused = refused.fuse();
-        let describe = |(name, cause): (&Name, &str)| {
-            self.sources[self.origins[name]].describe(&Invalid::new(format!("jobs.{name}"), cause))
+    /// The error for what the scheduler refuses, each fault with its place in the files.
+    pub fn refuse(&self, faults: impl Iterator<Item = Invalid>) -> Option<anyhow::Error> {
+        let mut faults = faults.fuse();
+        let describe = |fault: Invalid| {
+            let mut path = fault.field.split('.');
+            let table = if path.next() == Some("jobs") { "jobs" } else { "calendars" };
+            let origin = path.next().and_then(|name| self.origins.get(&(table, name.parse().ok()?)));
+            origin.map_or_else(|| fault.to_string(), |&origin| self.sources[origin].describe(&fault))
         };
-        let faults: Vec<_> = refused.by_ref().take(MOST_FAULTS_SHOWN).map(describe).collect();
-        (!faults.is_empty()).then(|| refusal(faults, refused.count()))
+        let shown: Vec<_> = faults.by_ref().take(MOST_FAULTS_SHOWN).map(describe).collect();
+        (!shown.is_empty()).then(|| refusal(shown, faults.count()))
     }
 }
 
@@ -105,52 +125,20 @@ fn has_extension(path: &Path, wanted: &str) -> bool {
 }
 
 struct Source {
-    name: String,
-    text: String,
+    file: TextFile,
     is_json: bool,
 }
 
 impl Source {
     fn read(path: &Path) -> Result<Self> {
-        let (name, reader): (_, io::Result<Box<dyn Read>>) = match path.to_str() {
-            Some("-") => ("standard input".to_owned(), Ok(Box::new(io::stdin()))),
-            _ => (path.display().to_string(), fs::File::open(path).map(|file| Box::new(file) as _)),
-        };
-        let mut bytes = Vec::new();
-        reader
-            .and_then(|reader| reader.take(MOST_BYTES + 1).read_to_end(&mut bytes))
-            .with_context(|| format!("cannot read {name}"))?;
-        if bytes.len() as u64 > MOST_BYTES {
-            bail!("{name} is over {} MiB; split it into several files", MOST_BYTES >> 20);
-        }
-        let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
-        if let Some(offset) = text.find(|c| c == '\0' || malformed && c == char::REPLACEMENT_CHARACTER) {
-            bail!("{name}:{}: this is not UTF-8; save the file as UTF-8", line_and_column(&text, offset));
-        }
-        Ok(Self {
-            is_json: has_extension(path, "json") || text.trim_start().starts_with('{'),
-            name,
-            text: text.into_owned(),
-        })
-    }
-
-    /// The outer error is one of syntax, which hides all others.
-    fn jobs(&self) -> Result<job::Checked> {
-        let converted =
-            (!self.is_json).then(|| toml_text::to_json(&self.text)).transpose().map_err(|(offset, cause)| {
-                refusal(vec![format!("{}:{}: {cause}", self.name, line_and_column(&self.text, offset))], 0)
-            })?;
-        let file = input::from_json::<JobFile<&RawValue>>(converted.as_ref().unwrap_or(&self.text).as_bytes())
-            .map_err(|fault| vec![fault]);
-        Ok(file.and_then(|file| job::check_all(file.jobs.0.iter().map(|(name, json)| (name.as_str(), json.get())))))
+        let file = TextFile::read(path)?;
+        Ok(Self { is_json: has_extension(path, "json") || file.text.trim_start().starts_with('{'), file })
     }
 
     fn describe(&self, fault: &Invalid) -> String {
-        let path = fault.field.split(['.', '[']).map(|step| step.trim_end_matches(']'));
-        let offset =
-            if self.is_json { offset_in_json(&self.text, path) } else { toml_text::offset_of(&self.text, path) };
-        let place = offset.map(|offset| format!(":{}", line_and_column(&self.text, offset))).unwrap_or_default();
-        format!("{}{place}: {fault}", self.name)
+        let (text, path) = (&self.file.text, fault.field.split(['.', '[']).map(|step| step.trim_end_matches(']')));
+        let offset = if self.is_json { offset_in_json(text, path) } else { toml_text::offset_of(text, path) };
+        format!("{}: {fault}", offset.map_or_else(|| self.file.name.clone(), |offset| self.file.place(offset)))
     }
 }
 
@@ -165,13 +153,4 @@ fn offset_in_json<'a>(text: &str, path: impl Iterator<Item = &'a str>) -> Option
         Some(value.as_ptr().addr() - text.as_ptr().addr())
     });
     steps.last()
-}
-
-fn line_and_column(text: &str, offset: usize) -> String {
-    let before = text.get(..offset).unwrap_or(text);
-    format!(
-        "{}:{}",
-        before.matches('\n').count() + 1,
-        before.rsplit('\n').next().unwrap_or_default().chars().count() + 1
-    )
 }

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use anyhow::Result;
 use serde_json::value::RawValue;
-use tickwheel_common::{Json, Name, input::Entries, job::Job};
+use tickwheel_common::{Json, Name, input::Entries};
 use toml::{
     Spanned,
     de::{DeTable, DeValue},
@@ -19,6 +19,8 @@ fn parse(text: &str) -> Result<Spanned<DeValue<'_>>, Fault> {
         let line = text.get(offset..).and_then(|rest| rest.lines().next()).unwrap_or_default();
         let hint = if line.contains(['“', '”', '‘', '’']) {
             "; write straight quotes (\") for the curly ones"
+        } else if line.contains(|c: char| c.is_whitespace() && !c.is_ascii()) {
+            "; the line has a non-breaking or full-width space, so retype its spaces"
         } else {
             ""
         };
@@ -77,19 +79,31 @@ pub fn offset_of<'a>(text: &str, path: impl Iterator<Item = &'a str>) -> Option<
     steps.last()
 }
 
-/// A job as a table of a job file.
-pub fn write_job(name: &Name, job: &Job) -> Result<String> {
-    let mut text = format!("[jobs.{name}]\n");
-    for (field, json) in serde_json::from_str::<Entries<String, &RawValue>>(job.source())?.0 {
+/// A job or a calendar, given as JSON, as a table of a job file.
+pub fn write_table(kind: &str, name: &Name, json: &str) -> Result<String> {
+    let mut text = format!("[{kind}.{name}]\n");
+    let schedules = write_fields(json, &mut text)?;
+    for schedule in schedules {
+        writeln!(text, "\n[[{kind}.{name}.schedules]]")?;
+        write_fields(schedule.get(), &mut text)?;
+    }
+    Ok(text)
+}
+
+/// Returns the schedules, which are tables of their own and have to come last.
+fn write_fields<'a>(table: &'a str, text: &mut String) -> Result<Vec<&'a RawValue>> {
+    let mut schedules = Vec::new();
+    for (field, json) in serde_json::from_str::<Entries<String, &RawValue>>(table)?.0 {
         let line = serde_json::from_str::<toml::Value>(json.get()).map(|value| format!("{field} = {value}"));
         // TOML has no null, and its numbers are shorter than JSON's.
         let reads_back = |line: &String| {
             to_json(line).ok().map(|back| back.parse::<Json>()) == Some(format!("{{\"params\":{json}}}").parse())
         };
         match line {
+            _ if field == "schedules" && json.get() != "[]" => schedules = serde_json::from_str(json.get())?,
             Ok(line) if field != "params" || reads_back(&line) => writeln!(text, "{line}")?,
             _ => writeln!(text, "{field}_json = {}", toml::Value::from(json.get()))?,
         }
     }
-    Ok(text)
+    Ok(schedules)
 }

@@ -1,13 +1,14 @@
 //! The one validation of a job, and its defaults.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, ops::Deref};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _, ser::Error as _};
+use serde_json::value::RawValue;
 
 use super::{HttpSpec, JobSpec, Misfire, OnLost, Overlap};
 use crate::{
     Json, Name, Span,
-    input::{self, Invalid},
+    input::{self, Entries, Invalid},
     limits,
     schedule::{Schedule, Zone},
     shorten,
@@ -19,7 +20,7 @@ use crate::{
 pub struct Job {
     /// The spec as compact JSON, which takes less memory than the struct.
     source: Box<str>,
-    pub schedule: Option<Schedule>,
+    pub schedules: Box<[Schedule]>,
     pub zone: Zone,
     pub group: Name,
     pub action: Action,
@@ -44,10 +45,12 @@ impl Job {
     }
 
     pub fn new(mut spec: JobSpec) -> Result<Self, Invalid> {
-        at_most_one(&[("params", spec.params.is_some()), ("params_json", spec.params_json.is_some())])?;
-        if let Some(text) = spec.params_json.take() {
-            spec.params = Some(text.parse().map_err(|cause| Invalid::new("params_json", cause))?);
+        fold_params(&mut spec.params, &mut spec.params_json)?;
+        for (index, schedule) in spec.schedules.iter_mut().flatten().enumerate() {
+            fold_params(&mut schedule.params, &mut schedule.params_json)
+                .map_err(|fault| fault.within(&format!("schedules[{index}]")))?;
         }
+        spec.handler = spec.handler.map(|name| name.trim().to_owned());
         // A script saved on Windows would hand each command a stray carriage return.
         spec.shell = spec.shell.map(|command| command.replace("\r\n", "\n"));
         at_least("timeout", spec.timeout, Span::MILLISECOND)?;
@@ -62,12 +65,12 @@ impl Job {
             return Err(Invalid::new("", format!("the job has {size} bytes and the limit is {limit}; shorten it")));
         }
         let zone = spec.zone.unwrap_or_default();
-        let schedule = schedule(&spec, zone)?;
+        let schedules = super::schedules::check(&spec)?;
         Ok(Self {
             source: source.into(),
             action: action(&spec)?,
-            overlap: spec.overlap.unwrap_or(if schedule.is_some() { Overlap::Queue } else { Overlap::Allow }),
-            schedule,
+            overlap: spec.overlap.unwrap_or(if schedules.is_empty() { Overlap::Allow } else { Overlap::Queue }),
+            schedules,
             zone,
             group: spec.group.unwrap_or(Name::DEFAULT_GROUP),
             params: spec.params,
@@ -87,37 +90,50 @@ impl Job {
         &self.source
     }
 
+    /// The zone in which its times are shown: that of its schedules if they agree.
+    pub fn shown_zone(&self) -> Zone {
+        let first = self.schedules.first().map(|first| first.zone);
+        first.filter(|&first| self.schedules.iter().all(|other| other.zone == first)).unwrap_or(self.zone)
+    }
+
+    /// The calendars that its schedules name.
+    pub fn calendars(&self) -> impl Iterator<Item = &Name> {
+        self.schedules.iter().filter_map(|schedule| schedule.calendar.as_ref())
+    }
+
     pub fn spec(&self) -> JobSpec {
         serde_json::from_str(&self.source).expect("the source was written from a spec")
     }
 }
 
-/// Every job of an input, or every fault.
-pub type Checked = Result<Vec<(Name, Job)>, Vec<Invalid>>;
-
-/// Checks the entries of a `jobs` table, given as names and JSON, and reports the first fault of each.
-pub fn check_all<'a>(entries: impl Iterator<Item = (&'a str, &'a str)>) -> Checked {
-    let (mut names, mut jobs, mut faults) = (HashSet::new(), Vec::new(), Vec::new());
-    for (name, json) in entries {
-        let job = match name.parse::<Name>() {
-            Ok(_) if !names.insert(name) => Err(Invalid::new("", "the job is defined twice; keep one, or rename one")),
-            Ok(name) => Job::from_json(json.as_bytes()).map(|job| (name, job)),
+/// Checks the entries of the table `jobs` or `calendars`, and adds the first fault of each to `faults`.
+pub fn check_all<T>(
+    table: &str,
+    entries: &Entries<String, impl Deref<Target = RawValue>>,
+    check: impl Fn(&[u8]) -> Result<T, Invalid>,
+    faults: &mut Vec<Invalid>,
+) -> Vec<(Name, T)> {
+    let (mut names, mut valid) = (HashSet::new(), Vec::new());
+    for (name, json) in &entries.0 {
+        let checked = match name.parse::<Name>() {
+            Ok(_) if !names.insert(name) => Err(Invalid::new("", "it is defined twice; keep one, or rename one")),
+            Ok(name) => check(json.get().as_bytes()).map(|value| (name, value)),
             Err(cause) => Err(Invalid::new("", cause)),
         };
-        match job {
-            Ok(job) => jobs.push(job),
-            Err(fault) => faults.push(fault.within(&format!("jobs.{}", shorten(name, limits::NAME_BYTES)))),
+        match checked {
+            Ok(entry) => valid.push(entry),
+            Err(fault) => faults.push(fault.within(&format!("{table}.{}", shorten(name, limits::NAME_BYTES)))),
         }
     }
-    if faults.is_empty() { Ok(jobs) } else { Err(faults) }
+    valid
 }
 
-fn schedule(spec: &JobSpec, zone: Zone) -> Result<Option<Schedule>, Invalid> {
-    at_most_one(&[("cron", spec.cron.is_some()), ("every", spec.every.is_some()), ("at", spec.at.is_some())])?;
-    at_least("every", spec.every, Span(100))?;
-    let at = spec.at.map(|at| at.resolve(zone)).transpose().map_err(|cause| Invalid::new("at", cause))?;
-    let cron = spec.cron.clone().map(|cron| Schedule::Cron(cron, zone));
-    Ok(cron.or(spec.every.map(Schedule::Every)).or(at.map(Schedule::At)))
+fn fold_params(params: &mut Option<Json>, text: &mut Option<String>) -> Result<(), Invalid> {
+    at_most_one(&[("params", params.is_some()), ("params_json", text.is_some())])?;
+    if let Some(text) = text.take() {
+        *params = Some(text.parse().map_err(|cause| Invalid::new("params_json", cause))?);
+    }
+    Ok(())
 }
 
 fn action(spec: &JobSpec) -> Result<Action, Invalid> {
@@ -146,7 +162,7 @@ fn action(spec: &JobSpec) -> Result<Action, Invalid> {
     }
 }
 
-fn at_most_one(fields: &[(&str, bool)]) -> Result<(), Invalid> {
+pub(super) fn at_most_one(fields: &[(&str, bool)]) -> Result<(), Invalid> {
     let mut given = fields.iter().filter(|(_, given)| *given).map(|(field, _)| *field);
     match (given.next(), given.next()) {
         (Some(first), Some(second)) => Err(Invalid::new(second, format!("cannot go with `{first}`; keep one of them"))),
@@ -154,7 +170,7 @@ fn at_most_one(fields: &[(&str, bool)]) -> Result<(), Invalid> {
     }
 }
 
-fn at_least(field: &str, value: Option<Span>, least: Span) -> Result<(), Invalid> {
+pub(super) fn at_least(field: &str, value: Option<Span>, least: Span) -> Result<(), Invalid> {
     match value {
         Some(value) if value < least => Err(Invalid::new(field, format!("{value} is too short; use at least {least}"))),
         _ => Ok(()),
@@ -183,7 +199,7 @@ impl PartialEq for Job {
 impl Serialize for Job {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         if serializer.is_human_readable() {
-            let raw: &serde_json::value::RawValue = serde_json::from_str(&self.source).map_err(S::Error::custom)?;
+            let raw: &RawValue = serde_json::from_str(&self.source).map_err(S::Error::custom)?;
             raw.serialize(serializer)
         } else {
             serializer.serialize_str(&self.source)
@@ -210,6 +226,8 @@ mod tests {
         let cases = [
             (r#"{"shell":"x","retrys":1}"#, "retrys: unknown field; did you mean `retries`?"),
             (r#"{"shell":"x","Cron":"* * * * *"}"#, "Cron: unknown field; did you mean `cron`?"),
+            (r#"{"shell":"x","timezone":"UTC"}"#, "timezone: unknown field; did you mean `zone`?"),
+            (r#"{"shell":"x","remarks":""}"#, "remarks: unknown field; the fields here are description"),
             (r#"{"http":{"uri":"x"}}"#, "http.uri: unknown field; did you mean `url`?"),
             (r#"{"http":{"url":"ftp://x"}}"#, "http.url: is neither http nor https"),
             (r#"{"shell":"x","timeout":30}"#, "timeout: invalid type: integer `30`, expected a duration in quotes"),

@@ -5,66 +5,99 @@ use utoipa::ToSchema;
 
 use crate::{
     Json, Name, Span,
-    schedule::{Cron, Moment, Zone},
+    input::{List, optional_fields},
+    schedule::{Cron, Hours, Interval, Moment, Weekdays, Zone},
     text::keywords,
     wire::Method,
 };
 
-/// A job's definition. It has exactly one of `shell`, `handler` and `http`, and at most one of `cron`, `every` and `at`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields, expecting = "a table of job fields")]
-pub struct JobSpec {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub description: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub cron: Option<Cron>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub every: Option<Span>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub at: Option<Moment>,
-    /// The zone of `cron` and of times without an offset. Default UTC.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub zone: Option<Zone>,
-    /// The workers that run it. Default `default`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub group: Option<Name>,
-    /// A command for `sh -c`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub shell: Option<String>,
-    /// The name of a handler that workers have registered.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub handler: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub http: Option<HttpSpec>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub params: Option<Json>,
-    /// `params` as JSON text, for values that TOML cannot hold. It is stored as `params`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub params_json: Option<String>,
-    /// How long one attempt may take. Default none.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub timeout: Option<Span>,
-    /// Further attempts after a failure or timeout. Default 0.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub retries: Option<u32>,
-    /// The delay before the first retry, which then doubles. Default 10s.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub backoff: Option<Span>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub on_lost: Option<OnLost>,
-    /// How long the worker of an attempt may be silent. Default: the scheduler's `--worker-timeout`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub lost_after: Option<Span>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub misfire: Option<Misfire>,
-    /// How late a due time may be before `misfire` applies. Default 60s.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub misfire_after: Option<Span>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub overlap: Option<Overlap>,
-    /// Holds the job, like an operator's pause, until the definition says otherwise.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub paused: Option<bool>,
+optional_fields! {
+    /// A job's definition. It has exactly one of `shell`, `handler` and `http`, and at most one of `cron`, `every`,
+    /// `at`, `fixed_delay` and `schedules`. The fields that it shares with a schedule mean the same.
+    #[serde(expecting = "a table of job fields")]
+    pub struct JobSpec {
+        description: String,
+        cron: Cron,
+        every: Interval,
+        at: Moment,
+        fixed_delay: Span,
+        hours: Hours,
+        weekdays: List<Weekdays>,
+        /// Several schedules. The job's `zone`, `start`, `end`, `jitter`, `calendar` and `on_excluded` are their defaults.
+        schedules: Vec<ScheduleSpec>,
+        zone: Zone,
+        start: Moment,
+        end: Moment,
+        count: u64,
+        jitter: Span,
+        calendar: Name,
+        on_excluded: OnExcluded,
+        /// The workers that run it. Default `default`.
+        group: Name,
+        /// A command for `sh -c`.
+        shell: String,
+        /// The name of a handler that workers have registered.
+        handler: String,
+        http: HttpSpec,
+        params: Json,
+        params_json: String,
+        /// How long one attempt may take. Default none.
+        timeout: Span,
+        /// Further attempts after a failure or timeout. Default 0.
+        retries: u32,
+        /// The delay before the first retry, which then doubles. Default 10s.
+        backoff: Span,
+        on_lost: OnLost,
+        /// How long the worker of an attempt may be silent. Default: the scheduler's `--worker-timeout`.
+        lost_after: Span,
+        misfire: Misfire,
+        /// How late a due time may be before `misfire` applies. Default 60s.
+        misfire_after: Span,
+        overlap: Overlap,
+        /// Holds the job, like an operator's pause, until the definition says otherwise.
+        paused: bool,
+    }
+}
+
+optional_fields! {
+    /// One of a job's schedules. It has exactly one of `cron`, `every`, `at` and `fixed_delay`.
+    #[serde(expecting = "a table like { name = \"nightly\", cron = \"30 2 * * *\" }")]
+    pub struct ScheduleSpec {
+        /// Default: its position, from 1.
+        name: Name,
+        cron: Cron,
+        every: Interval,
+        at: Moment,
+        /// The pause between the end of one run and the start of the next.
+        fixed_delay: Span,
+        /// With `every`: the hours of each day, with both ends.
+        hours: Hours,
+        /// With `every`: the days, like `mon-fri`.
+        weekdays: List<Weekdays>,
+        /// The zone of its days and of times without an offset. Default UTC.
+        zone: Zone,
+        /// The earliest due time, from which `every` counts.
+        start: Moment,
+        /// The latest due time. A date includes its day.
+        end: Moment,
+        /// The total number of runs.
+        count: u64,
+        /// Each run starts later by the same share of this, which depends on the job's name.
+        jitter: Span,
+        calendar: Name,
+        on_excluded: OnExcluded,
+        params: Json,
+        /// `params` as JSON text, for values that TOML cannot hold. It is stored as `params`.
+        params_json: String,
+    }
+}
+
+keywords! {
+    /// What becomes of a due time on a day that the calendar excludes.
+    OnExcluded {
+        Skip = "skip",
+        Move = "move",
+    }
 }
 
 /// The request that an HTTP job makes.

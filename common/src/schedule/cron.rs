@@ -10,7 +10,7 @@ use std::{
     sync::{Arc, LazyLock, Mutex},
 };
 
-use chrono::{DateTime, Datelike, NaiveDate, NaiveTime};
+use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, NaiveTime, Timelike};
 use cron::TimeUnitSpec;
 
 use super::{
@@ -39,6 +39,7 @@ struct Parsed {
     days: Days,
     /// Neither the minute nor the hour is a wildcard, so a clock change must not add or drop a run.
     fixed_time: bool,
+    dialect: Dialect,
     /// The last question and its answer: jobs that are due together all ask the same.
     latest: Mutex<Option<(Zone, i64, Option<i64>)>>,
 }
@@ -64,9 +65,41 @@ impl Cron {
         }
         count
     }
+
+    /// A warning if the minutes or hours have a step that cannot mean what it seems to. Crontab accepts those.
+    pub(super) fn step_note(&self) -> Option<String> {
+        let fields = self.0.text.split(' ').zip([(60, "m", "hour"), (24, "h", "day")]);
+        fields.filter(|_| self.0.dialect == Dialect::Crontab).find_map(|(field, (size, unit, larger))| {
+            let step = field.split_once('/')?.1.parse::<u32>().ok().filter(|&step| step > size)?;
+            Some(format!("{field} fires once in each {larger}, as steps start again there; for an interval write every = \"{step}{unit}\""))
+        })
+    }
+
+    /// As a calendar's pattern: if it matches `local`, for how many more milliseconds, or `None` for all of the day.
+    pub(super) fn matches_for(&self, local: NaiveDateTime) -> Option<Option<i64>> {
+        /// How many values in a row match from `value` on, unless all do.
+        fn streak(unit: &impl TimeUnitSpec, value: u32) -> Option<i64> {
+            (!unit.is_all()).then(|| (value..).take_while(|&next| unit.includes(next)).count() as i64)
+        }
+        let Parsed { clock, dialect, .. } = &*self.0;
+        let streaks = [
+            (streak(clock.seconds(), local.second()).filter(|_| *dialect == Dialect::Quartz), 1000),
+            (streak(clock.minutes(), local.minute()), 60_000),
+            (streak(clock.hours(), local.hour()), 3_600_000),
+        ];
+        let millis = (local.time() - NaiveTime::MIN).num_milliseconds();
+        let left = streaks.iter().filter_map(|&(streak, unit)| Some(streak? * unit - millis % unit)).min();
+        (self.0.includes_day(local.date()) && left.is_none_or(|left| left > 0)).then_some(left)
+    }
 }
 
 impl Parsed {
+    fn includes_day(&self, day: NaiveDate) -> bool {
+        self.days.include(day)
+            && self.clock.months().includes(day.month())
+            && self.clock.years().includes(day.year() as u32)
+    }
+
     fn next(&self, zone: Zone, after: i64) -> Option<i64> {
         let mut from = after + 1;
         loop {
@@ -109,11 +142,7 @@ impl Parsed {
     fn count_local(&self, start: i64, end: i64) -> u64 {
         let whole_day = self.times_before(DAY_SECONDS);
         let first = DateTime::from_timestamp(start, 0).unwrap_or_default().date_naive();
-        let days = first.iter_days().take_while(|&day| midnight(day) < end).filter(|&day| {
-            self.days.include(day)
-                && self.clock.months().includes(day.month())
-                && self.clock.years().includes(day.year() as u32)
-        });
+        let days = first.iter_days().take_while(|&day| midnight(day) < end).filter(|&day| self.includes_day(day));
         days.map(midnight)
             .map(|day| match (start - day, end - day) {
                 (..=0, DAY_SECONDS..) => whole_day,
@@ -143,7 +172,16 @@ impl Parsed {
         check_characters(&text)?;
         let upper = expand_macro(&text)?.to_uppercase();
         let fields: Vec<&str> = upper.split_whitespace().collect();
+        let is_command = |field: &&str| {
+            field.contains(['.', '$', '>']) || field.matches('/').count() > field.matches(',').count() + 1
+        };
         let (dialect, [second, minute, hour, day, month, weekday, year]) = match fields[..] {
+            _ if fields.iter().skip(5).any(is_command) => {
+                return Err(
+                    "this looks like a whole crontab line; keep its five time fields, and put the command in `shell`"
+                        .to_owned(),
+                );
+            }
             [_, _, _, _, _] if upper.contains('?') => {
                 return Err("five fields are read as crontab, which has no `?`; write `*`, or add the field that \
                             Quartz's six lack: second minute hour day month weekday"
@@ -180,6 +218,7 @@ impl Parsed {
             clock: plain.parse().map_err(|cause: cron::error::Error| cause.to_string())?,
             days: Days::parse(day, weekday, dialect)?,
             fixed_time: !wildcard(minute) && !wildcard(hour),
+            dialect,
             latest: Mutex::default(),
             text,
         })

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 /// The two families of cron expressions. They differ in how weekdays are numbered and in what they tolerate.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Dialect {
     Crontab,
     Quartz,

@@ -5,13 +5,15 @@ use std::{fmt, str::FromStr};
 use chrono::{DateTime, Datelike, FixedOffset, MappedLocalTime, NaiveDate, NaiveDateTime, NaiveTime, SecondsFormat};
 
 use super::Zone;
-use crate::{Timestamp, shorten, text::serde_as_text};
+use crate::{Span, Timestamp, shorten, text::serde_as_text};
 
 /// A time with an offset, or a local time that a zone turns into an instant.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Moment {
     Exact(DateTime<FixedOffset>),
     Local(NaiveDateTime),
+    /// A date with no time.
+    Day(NaiveDate),
 }
 
 impl Moment {
@@ -19,6 +21,7 @@ impl Moment {
     pub fn resolve(self, zone: Zone) -> Result<Timestamp, String> {
         let local = match self {
             Self::Exact(time) => return Ok(time.into()),
+            Self::Day(day) => return Ok(zone.midnight(day)),
             Self::Local(local) => local,
         };
         match local.and_local_timezone(zone.0) {
@@ -31,6 +34,19 @@ impl Moment {
             MappedLocalTime::None => {
                 Err(format!("{local} does not exist in {zone}, as the clocks go forward; write a time outside the gap"))
             }
+        }
+    }
+
+    /// Whether it needs no zone.
+    pub fn is_exact(self) -> bool {
+        matches!(self, Self::Exact(_))
+    }
+
+    /// The instant as the end of a range, where a date stands for all of its day.
+    pub fn resolve_end(self, zone: Zone) -> Result<Timestamp, String> {
+        match self {
+            Self::Day(day) => Ok(zone.midnight(day + chrono::Days::new(1)) - Span::MILLISECOND),
+            _ => self.resolve(zone),
         }
     }
 }
@@ -46,6 +62,7 @@ impl fmt::Display for Moment {
         match self {
             Self::Exact(time) => f.write_str(&time.to_rfc3339_opts(SecondsFormat::AutoSi, true)),
             Self::Local(time) => write!(f, "{time:?}"),
+            Self::Day(day) => day.fmt(f),
         }
     }
 }
@@ -54,36 +71,43 @@ impl FromStr for Moment {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let shown = shorten(text, 40);
-        let tidy =
-            text.trim().to_uppercase().replace("UTC", "Z").replace("GMT", "Z").replace('/', "-").replace('T', " ");
-        let year_first = tidy.find(|c: char| !c.is_ascii_digit()) == Some(4);
-        let moment = year_first.then(|| read(&tidy)).flatten().ok_or_else(|| {
-            format!(
-                "{shown:?} is not a time that can be read without guessing; write the year first, like \
-                 2027-03-01T09:00:00Z, or 2027-03-01 09:00 for local time"
-            )
-        })?;
+        let shown = || shorten(text, 40);
+        let moment =
+            DateTime::parse_from_rfc3339(text).ok().map(Self::Exact).or_else(|| read(text)).ok_or_else(|| {
+                format!(
+                    "{:?} is not a time that can be read without guessing; write the year first, like \
+                 2027-03-01T09:00:00Z, or 2027-03-01 09:00 for local time",
+                    shown()
+                )
+            })?;
         let year = match moment {
             Self::Exact(time) => time.year(),
             Self::Local(time) => time.year(),
+            Self::Day(day) => day.year(),
         };
         if (1970..9999).contains(&year) {
             Ok(moment)
         } else {
-            Err(format!("{shown:?} is outside the years 1970 to 9998; check the year"))
+            Err(format!("{:?} is outside the years 1970 to 9998; check the year", shown()))
         }
     }
 }
 
-fn read(text: &str) -> Option<Moment> {
-    let (date, rest) = NaiveDate::parse_and_remainder(text, "%Y-%m-%d").ok()?;
-    if rest.is_empty() {
-        return Some(Moment::Local(date.and_time(NaiveTime::MIN)));
-    }
-    let (time, offset) = [" %I:%M:%S%.f %p", " %I:%M %p", " %H:%M:%S%.f", " %H:%M"]
+/// A time of day at the start of `text`, and the rest.
+pub(super) fn read_time(text: &str) -> Option<(NaiveTime, &str)> {
+    [" %I:%M:%S%.f %p", " %I:%M %p", " %H:%M:%S%.f", " %H:%M"]
         .iter()
-        .find_map(|format| NaiveTime::parse_and_remainder(rest, format).ok())?;
+        .find_map(|format| NaiveTime::parse_and_remainder(text, format).ok())
+}
+
+fn read(text: &str) -> Option<Moment> {
+    let tidy = text.trim().to_uppercase().replace("UTC", "Z").replace("GMT", "Z").replace('/', "-").replace('T', " ");
+    let year_first = tidy.find(|c: char| !c.is_ascii_digit()) == Some(4);
+    let (date, rest) = NaiveDate::parse_and_remainder(&tidy, "%Y-%m-%d").ok().filter(|_| year_first)?;
+    if rest.is_empty() {
+        return Some(Moment::Day(date));
+    }
+    let (time, offset) = read_time(rest)?;
     let local = date.and_time(time);
     if offset.is_empty() {
         return Some(Moment::Local(local));

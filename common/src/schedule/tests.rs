@@ -2,6 +2,18 @@ use proptest::{prelude::*, test_runner::RngSeed};
 use serde::Deserialize;
 
 use super::*;
+use crate::job::Job;
+
+mod calendars;
+mod kinds;
+
+fn checked(fields: &str) -> Result<Job, String> {
+    Job::from_json(format!(r#"{{"shell": "true", {fields}}}"#).as_bytes()).map_err(|fault| fault.to_string())
+}
+
+fn schedule(fields: &str) -> Schedule {
+    checked(fields).unwrap().schedules[0].clone()
+}
 
 #[derive(Deserialize)]
 struct Vector {
@@ -16,7 +28,7 @@ fn check_vectors(lines: &str, expected_count: usize) {
     for line in lines.lines() {
         let vector: Vector = serde_json::from_str(line).unwrap();
         let times = vector.expr.parse().map(|cron| {
-            Schedule::Cron(cron, vector.zone.unwrap_or_default())
+            Schedule::new(Rule::Cron(cron), vector.zone.unwrap_or_default())
                 .times(vector.after.unwrap_or_default())
                 .take(5)
                 .collect()
@@ -41,7 +53,7 @@ fn clock_change_vectors() {
 }
 
 fn times(expr: &str, zone: &str, after: &str, count: usize) -> Vec<String> {
-    let schedule = Schedule::Cron(expr.parse().unwrap(), zone.parse().unwrap());
+    let schedule = Schedule::new(Rule::Cron(expr.parse().unwrap()), zone.parse().unwrap());
     schedule.times(after.parse().unwrap()).take(count).map(|time| time.to_string()).collect()
 }
 
@@ -82,6 +94,7 @@ fn errors_say_what_would_be_right() {
         ("0 0 12 ? * 0", "write 1 to 7 or SUN to SAT, where SUN is 1"),
         ("0 */90 * * * ?", "use `every`"),
         ("@reboot", "write @yearly"),
+        ("0 9 * * * /bin/bill", "a whole crontab line"),
     ];
     for (expr, fix) in cases {
         let message = expr.parse::<Cron>().unwrap_err();
@@ -89,7 +102,15 @@ fn errors_say_what_would_be_right() {
     }
 }
 
-const EXPRESSIONS: [&str; 8] = [
+/// Cron expressions, and the fields of other schedules.
+const EXPRESSIONS: [&str; 15] = [
+    r#""every": "1 day""#,
+    r#""every": "1 day", "start": "1975-01-01 02:30""#,
+    r#""every": "1 month", "start": "1975-01-31 00:30""#,
+    r#""every": "25m""#,
+    r#""every": "50m", "hours": "01:30-02:30""#,
+    r#""every": "45m", "hours": "02:30-02:15", "weekdays": "fri-mon""#,
+    r#""every": "1 day", "weekdays": "sat,sun""#,
     "*/20 * * * *",
     "30 2 * * *",
     "0,30 0-3 * * *",
@@ -104,7 +125,8 @@ const EXPRESSIONS: [&str; 8] = [
 fn check_across_a_change(expr: &str, zone: Zone, from: i64, lead: i64) {
     let change = zone.next_change(from, from + 400 * zone::DAY_SECONDS).unwrap_or(from);
     let after = Timestamp(change * 1000 - lead);
-    let schedule = Schedule::Cron(expr.parse().unwrap(), zone);
+    let fields = if expr.contains(':') { expr.to_owned() } else { format!(r#""cron": "{expr}""#) };
+    let schedule = schedule(&format!(r#"{fields}, "zone": "{zone}""#));
     let walked: Vec<_> = schedule.times(after).take(30).collect();
     assert!(
         walked.len() == 30 && after < walked[0] && walked.is_sorted_by(|a, b| a < b),
@@ -144,7 +166,7 @@ proptest! {
     fn no_text_panics_the_parser(expr in "([0-9*/,LW#?-]{1,5}|MON|JAN|FRIL)( ([0-9*/,LW#?-]{1,3}|\\*|\\*|\\*|\\?)){4,6}") {
         if let Ok(cron) = expr.parse() {
             let after = Timestamp(1_800_000_000_000);
-            prop_assert!(Schedule::Cron(cron, Zone::default()).next(after).is_none_or(|next| next > after));
+            prop_assert!(Schedule::new(Rule::Cron(cron), Zone::default()).next(after).is_none_or(|next| next > after));
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use chrono::{DateTime, Offset, TimeZone};
+use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, Offset, TimeZone};
 use chrono_tz::{TZ_VARIANTS, Tz};
 
 use crate::{Timestamp, input::nearest, shorten, text::serde_as_text};
@@ -17,6 +17,24 @@ impl Zone {
     /// `time` on this zone's clocks.
     pub fn local(self, time: Timestamp) -> DateTime<Tz> {
         time.to_utc().with_timezone(&self.0)
+    }
+
+    /// The instant of a local time: the first if it is repeated, and that of the jump if it is skipped.
+    pub(super) fn instant(self, local: NaiveDateTime) -> Timestamp {
+        self.0.from_local_datetime(&local).earliest().map(Timestamp::from).unwrap_or_else(|| {
+            let second = local.and_utc().timestamp();
+            Timestamp(self.next_change(second - DAY_SECONDS, second + DAY_SECONDS).unwrap_or(second) * 1000)
+        })
+    }
+
+    /// The first instant of a day.
+    pub(super) fn midnight(self, day: NaiveDate) -> Timestamp {
+        self.instant(day.and_time(NaiveTime::MIN))
+    }
+
+    /// The first clock change that is later than `after` and no later than `until`.
+    pub(super) fn change_between(self, after: Timestamp, until: Timestamp) -> Option<Timestamp> {
+        self.next_change(after.0.div_euclid(1000), until.0.div_euclid(1000)).map(|second| Timestamp(second * 1000))
     }
 
     /// The seconds that local clocks are ahead of UTC at `second`.

@@ -9,6 +9,7 @@ use axum::{
 };
 use serde::de::DeserializeOwned;
 use tickwheel_common::{
+    Timestamp,
     input::{self, Invalid},
     limits, shorten,
 };
@@ -27,16 +28,17 @@ impl FromRequestParts<App> for Services {
     }
 }
 
-/// The one parameter in the path.
-pub(super) struct Path<T>(pub T);
+/// The parameter at position `N` in the path.
+pub(super) struct Path<T, const N: usize = 0>(pub T);
 
-impl<T: FromStr<Err = String>> FromRequestParts<App> for Path<T> {
+impl<T: FromStr<Err = String>, const N: usize> FromRequestParts<App> for Path<T, N> {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
-        let text =
-            extract::Path::<String>::from_request_parts(parts, app).await.map_err(|rejection| rejection.body_text());
-        Ok(Self(text.and_then(|text| text.parse()).map_err(|cause| Invalid::new("path", cause))?))
+        let all = extract::Path::<Vec<String>>::from_request_parts(parts, app)
+            .await
+            .map_err(|rejection| rejection.body_text());
+        Ok(Self(all.and_then(|all| all[N].parse()).map_err(|cause| Invalid::new("path", cause))?))
     }
 }
 
@@ -69,6 +71,11 @@ impl<T: DeserializeOwned> FromRequest<App> for Body<T> {
         })?;
         Ok(Self(input::from_json(if bytes.trim_ascii().is_empty() { b"{}" } else { &bytes })?))
     }
+}
+
+/// A time of the request, which is in the job's zone unless it has an offset.
+pub(super) fn resolved(field: &str, time: std::result::Result<Timestamp, String>) -> Result<Timestamp> {
+    Ok(time.map_err(|cause| Invalid::new(field, cause))?)
 }
 
 /// Checks the size of a page or a batch.

@@ -7,11 +7,11 @@ use axum::{
     http::{HeaderMap, StatusCode, header},
     response::IntoResponse,
 };
-use serde_json::value::RawValue;
 use tickwheel_common::{
-    Name,
-    api::{Applied, ApplyRequest, Change, DeleteQuery, JobView, JobsQuery},
-    job::{self, Job, JobSpec},
+    Name, Timestamp,
+    api::{Change, DeleteQuery, JobView, JobsQuery},
+    job::{Job, JobSpec},
+    schedule::Calendars,
 };
 
 use super::{
@@ -20,34 +20,56 @@ use super::{
 };
 use crate::{
     command::{Action, Done, Guard, Refusal},
-    record::StoredJob,
+    progress::Plan,
+    record::{JobRecord, StoredJob},
     services::Services,
 };
 
 /// Whom the one token stands for.
 const CALLER: &str = "admin";
 
-fn view(StoredJob { name, record, state, due, .. }: StoredJob) -> Option<JobView> {
-    let record = record?;
+/// What is stored of a job that exists.
+pub(super) async fn existing(services: &Services, name: &Name) -> Result<(StoredJob, JobRecord)> {
+    let stored = services.store.jobs_by_name([name.clone()]).await?.remove(name);
+    Ok(stored
+        .and_then(|stored| stored.record.clone().map(|record| (stored, record)))
+        .ok_or_else(|| Refusal::no_such_job(name))?)
+}
+
+/// The calendars, if any of `jobs` needs them.
+pub(super) async fn calendars_for<'a>(
+    services: &Services,
+    jobs: impl IntoIterator<Item = &'a StoredJob>,
+) -> Result<Calendars> {
+    let needed =
+        jobs.into_iter().flat_map(|job| &job.record).any(|record| record.definition.calendars().next().is_some());
+    Ok(if needed { services.store.calendars(0).await? } else { Calendars::default() })
+}
+
+fn view(stored: StoredJob, calendars: &Calendars, now: Timestamp) -> Option<JobView> {
+    let progress = stored.progress();
+    let StoredJob { name, record: Some(record), state, .. } = stored else { return None };
+    let next = Plan { job: &record.definition, progress: &progress }.upcoming(&name, calendars, now, 1).pop();
     Some(JobView {
         name,
         revision: state.revision,
         paused: record.is_paused(),
+        next_at: next.filter(|_| !record.is_paused()).map(|next| next.start_at),
         definition: Arc::unwrap_or_clone(record.definition),
         owner: record.owner,
         updated_at: record.updated_at,
         pause: record.pause,
-        next_at: due,
         queued: state.lines.iter().map(|(_, backlog)| backlog.runs).sum(),
+        timers: state.timers,
         last_run: state.last_run,
         totals: state.totals,
     })
 }
 
 async fn respond_with_job(services: &Services, name: Name) -> Result<impl IntoResponse + use<>> {
-    let stored = services.store.jobs_by_name([name.clone()]).await?.remove(&name);
-    let found = stored.and_then(|stored| Some(([(header::ETAG, stored.state.tag())], Json(view(stored)?))));
-    Ok(found.ok_or_else(|| Refusal::no_such_job(&name))?)
+    let (stored, _) = existing(services, &name).await?;
+    let calendars = calendars_for(services, [&stored]).await?;
+    Ok(([(header::ETAG, stored.state.tag())], Json(view(stored, &calendars, services.commander.now()))))
 }
 
 fn if_match(headers: &HeaderMap) -> Option<String> {
@@ -66,7 +88,9 @@ pub(super) async fn list(services: Services, Query(query): Query<JobsQuery>) -> 
         let wanted = limit - page.len();
         let names = services.store.job_names(after.as_ref(), wanted).await?;
         after = names.get(wanted - 1).cloned();
-        page.extend(services.store.jobs_by_name(names).await?.into_values().filter_map(view));
+        let stored = services.store.jobs_by_name(names).await?;
+        let (calendars, now) = (calendars_for(&services, stored.values()).await?, services.commander.now());
+        page.extend(stored.into_values().filter_map(|job| view(job, &calendars, now)));
         if after.is_none() || page.len() == limit {
             return Ok(Json(page));
         }
@@ -99,35 +123,6 @@ pub(super) async fn put(
     Ok((status, respond_with_job(&services, name).await?))
 }
 
-/// Create or change many jobs
-///
-/// All are checked before any is applied. They are then applied one by one, and the request is safe to repeat.
-#[utoipa::path(post, path = "/api/v1/apply", operation_id = "apply_jobs", tag = "jobs", request_body = ApplyRequest<JobSpec>,
-    responses((status = OK, description = "What became of each job", body = Vec<Applied>), ApiError))]
-pub(super) async fn apply(
-    services: Services,
-    Body(request): Body<ApplyRequest<Box<RawValue>>>,
-) -> Result<Json<Vec<Applied>>> {
-    batch_size("jobs", request.jobs.0.len())?;
-    let jobs = job::check_all(request.jobs.0.iter().map(|(name, json)| (name.as_str(), json.get())))?;
-    let mut stored = services.store.jobs_by_name(jobs.iter().map(|(name, _)| name.clone())).await?;
-    let guard = Guard { owner: request.owner, respect_owner: true, if_match: None };
-    let (names, commands): (Vec<_>, _) = jobs
-        .into_iter()
-        .map(|(name, job)| {
-            let put = Action::Put { definition: Arc::new(job), guard: guard.clone(), dry_run: request.dry_run };
-            (name.clone(), services.commander.command(name, put))
-        })
-        .unzip();
-    let applied = names.into_iter().zip(services.commander.submit(commands).await).map(|(name, outcome)| {
-        let change = if let Ok(Done::Changed(change)) = outcome { change } else { Change::Refused };
-        let before =
-            stored.remove(&name).filter(|_| change == Change::Updated).and_then(view).map(|job| job.definition);
-        Applied { name, change, before, error: outcome.err().map(|refusal| refusal.message) }
-    });
-    Ok(Json(applied.collect()))
-}
-
 /// Delete a job
 ///
 /// Its queued runs are cancelled. Running attempts may finish, and are not retried.
@@ -141,7 +136,7 @@ pub(super) async fn delete(
     headers: HeaderMap,
 ) -> Result<StatusCode> {
     let guard = Guard { respect_owner: query.owner.is_some(), owner: query.owner, if_match: if_match(&headers) };
-    services.commander.submit_one(name, Action::Delete { guard }).await?;
+    services.commander.submit_one(name, Action::Delete { guard, force: query.force }).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

@@ -1,10 +1,15 @@
 //! The HTTP API.
 
+mod apply;
+mod calendars;
 mod extract;
 mod jobs;
 mod problem;
 mod runs;
+mod schedules;
 mod status;
+mod timers;
+mod why;
 
 use std::sync::{Arc, OnceLock};
 
@@ -55,7 +60,7 @@ impl App {
 pub(crate) fn router(token: AdminToken, started: Arc<OnceLock<Services>>, starting: Notice) -> Router {
     let (router, mut document) = OpenApiRouter::with_openapi(Document::openapi())
         .routes(routes!(jobs::list))
-        .routes(routes!(jobs::apply))
+        .routes(routes!(apply::apply))
         .routes(routes!(jobs::read, jobs::put, jobs::delete))
         .routes(routes!(jobs::pause))
         .routes(routes!(jobs::resume))
@@ -63,6 +68,16 @@ pub(crate) fn router(token: AdminToken, started: Arc<OnceLock<Services>>, starti
         .routes(routes!(runs::of_job))
         .routes(routes!(runs::of_all))
         .routes(routes!(runs::read))
+        .routes(routes!(runs::retry))
+        .routes(routes!(runs::retry_many))
+        .routes(routes!(schedules::next))
+        .routes(routes!(schedules::backfill))
+        .routes(routes!(why::why))
+        .routes(routes!(timers::list, timers::set_many))
+        .routes(routes!(timers::read, timers::set, timers::cancel))
+        .routes(routes!(timers::cancel_many))
+        .routes(routes!(calendars::list))
+        .routes(routes!(calendars::read, calendars::put, calendars::delete))
         .routes(routes!(status::workers))
         .routes(routes!(status::status))
         .layer(middleware::from_fn_with_state(Arc::new(token), require_token))

@@ -54,7 +54,10 @@ impl From<Refusal> for ApiError {
             RefusalKind::Full => StatusCode::TOO_MANY_REQUESTS,
             RefusalKind::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
         };
-        Self::new(status, refusal.message)
+        match refusal.field {
+            Some(field) => Self { status, ..Invalid::new(field, refusal.message).into() },
+            None => Self::new(status, refusal.message),
+        }
     }
 }
 

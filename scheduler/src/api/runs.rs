@@ -2,39 +2,114 @@
 
 use std::collections::BTreeSet;
 
-use axum::{Json, http::StatusCode};
+use axum::{
+    Json,
+    http::{HeaderMap, StatusCode, Uri},
+};
 use tickwheel_common::{
-    Name,
-    api::{RunsQuery, TriggerRequest, Triggered},
+    Name, Timestamp,
+    api::{Retried, RetryRequest, RunsQuery, TriggerRequest, Triggered},
     input::Invalid,
     job::Overlap,
-    run::{Run, RunId, RunState},
+    limits,
+    nats::KEY_HEADERS,
+    run::{Cause, Origin, Run, RunId, RunState},
     schedule::Zone,
 };
 
 use super::{
     ApiError, Result,
-    extract::{Body, Path, Query, batch_size},
+    extract::{Body, Path, Query, batch_size, resolved},
+    jobs::existing,
 };
 use crate::{
-    command::{Action, Done, Refusal},
+    command::{Action, Done, Outcome, Refusal},
     machine::FleetView,
-    record::StoredJob,
+    obstacle::Obstacle,
+    record::{LineId, StoredJob},
     services::Services,
     store::RunFilter,
 };
 
+pub(super) fn triggered(outcome: Outcome) -> Result<Triggered> {
+    match outcome? {
+        Done::Triggered(triggered) => Ok(triggered),
+        other => Err(Refusal::unexpected(&other).into()),
+    }
+}
+
 /// Run a job now
-#[utoipa::path(post, path = "/api/v1/jobs/{name}/trigger", operation_id = "trigger_job", tag = "runs", params(("name" = String, Path)),
+#[utoipa::path(post, path = "/api/v1/jobs/{name}/trigger", operation_id = "trigger_job", tag = "runs",
+    params(("name" = String, Path), ("Idempotency-Key" = Option<String>, Header, description = "In place of the body's `key`")),
     request_body = Option<TriggerRequest>, responses((status = OK, description = "The run is stored", body = Triggered), ApiError))]
 pub(super) async fn trigger(
     services: Services,
     Path(name): Path<Name>,
-    Body(request): Body<TriggerRequest>,
+    uri: Uri,
+    headers: HeaderMap,
+    Body(TriggerRequest { params, mut key }): Body<TriggerRequest>,
 ) -> Result<Json<Triggered>> {
-    match services.commander.submit_one(name, Action::Trigger { params: request.params, key: request.key }).await? {
-        Done::Triggered(triggered) => Ok(Json(triggered)),
-        other => Err(ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, format!("unexpected outcome {other:?}"))),
+    // A key that is not seen would run a repeat twice.
+    if uri.query().is_some_and(|query| !query.is_empty()) {
+        return Err(Invalid::new("query", "a trigger takes none; put `params` and `key` in the body").into());
+    }
+    for (header, value) in KEY_HEADERS.iter().filter_map(|&header| Some((header, headers.get(header)?))) {
+        let given = String::from_utf8_lossy(value.as_bytes()).parse().map_err(|cause| Invalid::new(header, cause))?;
+        if *key.get_or_insert_with(|| Clone::clone(&given)) != given {
+            return Err(Invalid::new(header, "the request has another key as well; send one").into());
+        }
+    }
+    triggered(services.commander.submit_one(name, Action::Trigger { params, key }).await).map(Json)
+}
+
+/// Queue a failed run again
+///
+/// It keeps its id and params, and gets the job's current definition and a fresh set of retries.
+#[utoipa::path(post, path = "/api/v1/runs/{id}/retry", operation_id = "retry_run", tag = "runs", params(("id" = String, Path)),
+    responses((status = OK, description = "The run is queued", body = Triggered), ApiError))]
+pub(super) async fn retry(services: Services, Path(id): Path<RunId>) -> Result<Json<Triggered>> {
+    let Json(run) = read(services.clone(), Path(id)).await?;
+    if run.state != RunState::Failed {
+        let detail =
+            format!("run {id} is {}, and only a failed run can be retried; see `trigger` and `backfill`", run.state);
+        return Err(ApiError::new(StatusCode::CONFLICT, detail));
+    }
+    triggered(services.commander.submit_one(run.job.clone(), Action::Retry(Box::new(run))).await).map(Json)
+}
+
+/// Queue up to 10,000 of a job's failed runs again
+#[utoipa::path(post, path = "/api/v1/jobs/{name}/retry", operation_id = "retry_runs", tag = "runs", params(("name" = String, Path)),
+    request_body = Option<RetryRequest>, responses((status = OK, description = "The runs are queued", body = Retried), ApiError))]
+pub(super) async fn retry_many(
+    services: Services,
+    Path(name): Path<Name>,
+    Body(request): Body<RetryRequest>,
+) -> Result<Json<Retried>> {
+    let zone = existing(&services, &name).await?.1.definition.zone;
+    let failed_by = request.failed_by.unwrap_or_else(|| services.commander.now());
+    let filter = RunFilter {
+        job: Some(name.clone()),
+        state: Some(RunState::Failed),
+        since: request.since.map(|since| resolved("since", since.resolve(zone))).transpose()?,
+        finished_by: Some(failed_by),
+        key: request.key,
+        limit: limits::BATCH_ITEMS,
+        ..RunFilter::default()
+    };
+    let failed = services.store.runs(&filter).await?;
+    let more_failed_by = (failed.len() == filter.limit).then_some(failed_by);
+    let commands =
+        failed.into_iter().rev().map(|run| services.commander.command(name.clone(), Action::Retry(Box::new(run))));
+    Ok(Json(Retried { runs: count_queued(services.commander.submit(commands.collect()).await)?, more_failed_by }))
+}
+
+/// How many of the commands made a run. If any was refused, the error says that too.
+pub(super) fn count_queued(outcomes: Vec<Outcome>) -> Result<usize> {
+    let is_new = |outcome: &&Outcome| matches!(outcome, Ok(Done::Triggered(Triggered { repeated: false, .. })));
+    let queued = outcomes.iter().filter(is_new).count();
+    match outcomes.into_iter().find_map(Outcome::err) {
+        Some(refusal) => Err(refusal.kind.because(format!("{queued} runs were queued, but not all: {refusal}")).into()),
+        None => Ok(queued),
     }
 }
 
@@ -76,17 +151,13 @@ pub(super) async fn read(services: Services, Path(id): Path<RunId>) -> Result<Js
 }
 
 async fn list(services: &Services, job: Option<Name>, query: RunsQuery) -> Result<Vec<Run>> {
-    let since = query
-        .since
-        .map(|since| since.resolve(Zone::default()))
-        .transpose()
-        .map_err(|cause| Invalid::new("since", cause))?;
     let filter = RunFilter {
         job,
         state: query.state,
-        since,
+        since: query.since.map(|since| resolved("since", since.resolve(Zone::default()))).transpose()?,
         key: query.key,
         limit: batch_size("limit", query.limit.unwrap_or(100))?,
+        ..RunFilter::default()
     };
     let mut runs = services.store.runs(&filter).await?;
     explain_waits(services, &mut runs).await?;
@@ -94,7 +165,7 @@ async fn list(services: &Services, job: Option<Name>, query: RunsQuery) -> Resul
 }
 
 /// Fills in why queued runs wait. That changes with the fleet, so it is worked out when asked and not stored.
-async fn explain_waits(services: &Services, runs: &mut [Run]) -> Result<()> {
+pub(super) async fn explain_waits(services: &Services, runs: &mut [Run]) -> Result<()> {
     let names: BTreeSet<_> =
         runs.iter().filter(|run| run.state == RunState::Queued).map(|run| run.job.clone()).collect();
     if names.is_empty() {
@@ -103,23 +174,35 @@ async fn explain_waits(services: &Services, runs: &mut [Run]) -> Result<()> {
     let jobs = services.store.jobs_by_name(names).await?;
     let Some(inspection) = services.commander.engine.inspect().await else { return Ok(()) };
     for run in runs.iter_mut().filter(|run| run.state == RunState::Queued) {
-        run.reason = reason_to_wait(run, &jobs[&run.job], &inspection.fleet);
+        if let Some((cause, reason)) = reason_to_wait(run, &jobs[&run.job], &inspection.fleet, services.commander.now())
+        {
+            (run.cause, run.reason) = (Some(cause), Some(reason));
+        }
     }
     Ok(())
 }
 
-fn reason_to_wait(run: &Run, stored: &StoredJob, fleet: &FleetView) -> Option<String> {
+fn reason_to_wait(run: &Run, stored: &StoredJob, fleet: &FleetView, now: Timestamp) -> Option<(Cause, String)> {
     let record = stored.record.as_ref()?;
-    let retired = stored.retired.iter().find(|(revision, _)| *revision == run.revision);
+    let retired = stored.retired.iter().find(|(line, _)| *line == LineId::of(run));
     let job = retired.map_or(&record.definition, |(_, job)| job);
     let needs = job.action.capability();
-    record
-        .pause_reason()
-        .or_else(|| fleet.lack(&job.group, &needs))
-        .or_else(|| run.reason.clone())
-        .or_else(|| fleet.congestion(&job.group, &needs))
-        .or_else(|| {
-            (job.overlap != Overlap::Allow)
-                .then(|| format!("it starts when earlier runs have ended, as overlap is {}", job.overlap))
-        })
+    let put_off = run.start_at.filter(|&start| start > now);
+    let obstacle = match record.pause_reason().map(Obstacle::Paused).or_else(|| fleet.lack(&job.group, &needs)) {
+        Some(obstacle @ Obstacle::Paused(_)) => obstacle,
+        _ if put_off.is_some() && run.reason.is_some() => return None,
+        Some(obstacle) => obstacle,
+        // It says when its retry may start.
+        None if run.reason.is_some() && !run.attempts.is_empty() => return None,
+        None if put_off.is_some() => return Some((Cause::Pending, format!("its jitter puts it off to {}", put_off?))),
+        None if fleet.is_full(&job.group, &needs) => Obstacle::Slots,
+        None if job.overlap == Overlap::Allow || run.origin == Origin::Timer => return None,
+        None => stored
+            .state
+            .obstacle
+            .clone()
+            .filter(|noted| matches!(noted, Obstacle::Overlap(_)))
+            .unwrap_or(Obstacle::Overlap(None)),
+    };
+    Some((obstacle.cause(), obstacle.describe(job, false)))
 }

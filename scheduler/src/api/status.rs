@@ -52,7 +52,7 @@ pub(super) async fn status(State(app): State<App>, Query(query): Query<StatusQue
     }
     match tokio::time::timeout(COUNT_TIMEOUT, services.store.count_into(&mut status, query.refused.unwrap_or(10))).await
     {
-        Ok(Ok(())) => {}
+        Ok(Ok(())) => status.counted = true,
         Ok(Err(error)) if status.ready => drop(warnings.insert(error.to_string())),
         _ => drop(warnings.insert("the counts of jobs and runs are missing, as Redis did not answer".to_owned())),
     }

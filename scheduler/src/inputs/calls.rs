@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::message;
 use crate::{
-    command::Done,
+    command::{Done, Refusal},
     commander::{CONCURRENCY, Commander},
     machine::Input,
 };
@@ -37,7 +37,8 @@ async fn answer(commander: &Commander, prefix: &str, call: Message) {
     };
     let reply = match outcome {
         Ok(Done::Triggered(triggered)) => json!({ "run": triggered.run }),
-        Ok(other) => json!({ "error": format!("unexpected outcome {other:?}") }),
+        Ok(Done::Timers(outcomes)) if outcomes.len() == 1 => json!({ "timer": outcomes[0].1, "run": outcomes[0].2 }),
+        Ok(other) => json!({ "error": Refusal::unexpected(&other).message }),
         Err(error) => json!({ "error": error }),
     };
     let _caller_times_out = commander.nats.publish(caller, reply.to_string().into()).await;

@@ -46,7 +46,9 @@ fn interpret(entry: &InboxEntry) -> Result<(Name, Action), String> {
             let definition = Arc::new(Job::from_json(json).map_err(|invalid| invalid.within("put").to_string())?);
             Ok((name(job)?, Action::Put { definition, guard: Guard::default(), dry_run: false }))
         }
-        (2, Some(job), None, Some(b"1")) => Ok((name(job)?, Action::Delete { guard: Guard::default() })),
+        (2, Some(job), None, Some(how @ (b"1" | b"force"))) => {
+            Ok((name(job)?, Action::Delete { guard: Guard::default(), force: how == b"force" }))
+        }
         _ => Err("the entry has the wrong fields; write `job NAME put JSON` or `job NAME delete 1`".to_owned()),
     }
 }

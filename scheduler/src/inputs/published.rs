@@ -12,7 +12,7 @@ use async_nats::{
     },
 };
 use futures_util::{StreamExt, TryStreamExt};
-use tickwheel_common::{Timestamp, nats::KEY_HEADER};
+use tickwheel_common::{Timestamp, nats::KEY_HEADERS};
 
 use super::{carry_out, message, rejection};
 use crate::{
@@ -100,8 +100,9 @@ pub(super) async fn read(services: &Services, notice: &Notice) -> Result<()> {
             }
             let (sequence, nanos) = (info.stream_sequence, info.published.unix_timestamp_nanos() as u64);
             let job = stored.subject.strip_prefix(&prefix).unwrap_or_default();
-            let (job, action) = message::read(job, stored)
-                .unwrap_or_else(|error| rejection(job, error, message::header(stored, KEY_HEADER), &stored.payload));
+            let (job, action) = message::read(job, stored).unwrap_or_else(|error| {
+                rejection(job, error, message::header(stored, KEY_HEADERS[0]), &stored.payload)
+            });
             let (id, issued_at) =
                 (u128::from(sequence) << 64 | u128::from(nanos), Timestamp((nanos / 1_000_000) as i64));
             commands.push(Command {

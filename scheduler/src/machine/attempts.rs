@@ -34,8 +34,8 @@ struct Ending {
 
 #[derive(PartialEq)]
 enum Source {
-    /// The worker reported it.
-    Worker,
+    /// The worker reported it, this long after the end.
+    Worker { age: Span },
     /// The worker went silent, and may yet report.
     Silence,
     /// The worker is alive and does not hold the token, so it never started the attempt.
@@ -52,7 +52,7 @@ impl Machine {
         self.fleet.on_report(&report, self.elapsed);
         self.dispatcher.due |= report.free > 0;
         for finish in std::mem::take(&mut report.results) {
-            self.on_result(report.worker, finish);
+            self.on_result(report.worker, report.clock, finish);
         }
         if let Some(heartbeat) = &report.heartbeat {
             self.on_heartbeat(report.worker, heartbeat);
@@ -72,8 +72,7 @@ impl Machine {
     }
 
     fn definition(&self, live: &Live) -> &Job {
-        let mut lines = self.jobs[live.job].lines.iter();
-        &lines.rfind(|line| line.revision == live.open.run.revision).expect("a line lasts as long as its runs").job
+        &self.jobs[live.job].line_of(&live.open.run).job
     }
 
     fn lost_after(&self, job: &Job) -> Duration {
@@ -109,27 +108,30 @@ impl Machine {
     /// Gives the run's next attempt to a claim, if it may have it.
     fn begin_attempt(&mut self, id: RunId, worker: ProcessId, token: Token) -> bool {
         let Some(live) = self.runs.get(&id) else { return false };
-        let (key, entry, job) = (live.job, &self.jobs[live.job], self.definition(live));
+        let (key, entry) = (live.job, &self.jobs[live.job]);
+        let line = entry.line_of(&live.open.run);
+        let job = &line.job;
         let in_turn = match live.phase {
-            Phase::Offered(_) => entry.may_start(job, entry.under_way - 1),
+            Phase::Offered(_) => entry.may_start(line, entry.under_way.saturating_sub(1)),
             // The offer timed out, or an earlier holder made it.
             Phase::Waiting => {
                 let is_first = entry.lines.iter().any(|line| line.window.front().is_some_and(|first| first.id == id));
                 let ready = live.open.position().ready_at() <= self.now && !self.has_misfired(id);
-                ready && entry.may_start(job, entry.under_way + u32::from(!is_first))
+                ready && entry.may_start(line, entry.under_way + u32::from(!is_first))
             }
             Phase::Spilled | Phase::Running | Phase::Ended => false,
         };
         let token_used = live.open.holders.iter().any(|holder| (holder.worker, holder.token) == (worker, token));
-        let allowed = in_turn && !token_used && entry.cancellation(&live.open.run).is_none();
+        let allowed = in_turn && !token_used && entry.cancellation(&live.open).is_none();
         let Some(name) = self.fleet.name_if_able(worker, &job.group, &job.action.capability()).filter(|_| allowed)
         else {
             return false;
         };
 
+        self.clear_obstacle(id);
         let open = &mut self.runs.get_mut(&id).expect("it was just found").open;
         open.holders.push(Holder { worker, token, open: true });
-        let number = open.holders.len() as u32;
+        let number = open.run.attempts.len() as u32 + 1;
         open.run.attempts.reserve_exact(1);
         open.run.attempts.push(Attempt {
             number,
@@ -167,8 +169,9 @@ impl Machine {
         true
     }
 
-    fn on_result(&mut self, worker: ProcessId, finish: Finish) {
-        let Finish { run: id, token, mut state, mut error, result } = finish;
+    fn on_result(&mut self, worker: ProcessId, clock: u64, finish: Finish) {
+        let Finish { run: id, token, mut state, mut error, result, ended } = finish;
+        let age = Span(ended.map_or(0, |ended| clock.saturating_sub(ended)).min(i32::MAX as u64) as i64);
         if !self.answers_for(id) {
             return;
         }
@@ -184,7 +187,7 @@ impl Machine {
                 Ending {
                     state,
                     error: error.map(|error| shorten(&error, limits::ERROR_BYTES)),
-                    source: Source::Worker,
+                    source: Source::Worker { age },
                 },
             );
         }
@@ -198,7 +201,7 @@ impl Machine {
                 continue;
             }
             let is_replaced =
-                |machine: &Self| machine.jobs[machine.runs[&id].job].replacement(&machine.runs[&id].open.run).is_some();
+                |machine: &Self| machine.jobs[machine.runs[&id].job].replacement(&machine.runs[&id].open).is_some();
             if !self.confirm_holder(id, worker, token) || is_replaced(self) {
                 let soon = self.elapsed + SOON;
                 self.partition(id.partition()).orders_for(worker, soon).stop.push(token);
@@ -254,24 +257,28 @@ impl Machine {
     /// Records how a running attempt ended, with all that follows.
     fn end_attempt(&mut self, id: RunId, Ending { state, error, source }: Ending) {
         let live = self.runs.get_mut(&id).expect("the caller has found it");
-        let (key, entry, run) = (live.job, &mut self.jobs[live.job], &mut live.open.run);
+        let (key, entry) = (live.job, &self.jobs[live.job]);
+        let (cancellation, job) = (entry.cancellation(&live.open), &entry.line_of(&live.open.run).job);
         let state = match state {
             AttemptState::Running => AttemptState::Failed,
             // Only a replaced attempt is asked to stop while it holds its run.
-            AttemptState::Cancelled if entry.replacement(run).is_none() => AttemptState::Lost,
+            AttemptState::Cancelled if entry.replacement(&live.open).is_none() => AttemptState::Lost,
             state => state,
         };
+        let run = &mut live.open.run;
         if let (Some(attempt), Some(holder)) = (run.attempts.last_mut(), live.open.holders.last_mut()) {
-            (attempt.state, attempt.finished_at, attempt.error) = (state, Some(self.now), error.clone());
+            let at =
+                if let Source::Worker { age } = source { attempt.started_at.max(self.now - age) } else { self.now };
+            (attempt.state, attempt.finished_at, attempt.error) = (state, Some(at), error.clone());
             holder.open = source == Source::Silence;
         }
         if state == AttemptState::Succeeded {
-            self.end_run(id, RunState::Succeeded, None);
+            self.end_run(id, RunState::Succeeded, None, None);
             return self.service(key);
         }
-        let lost = run.attempts.iter().filter(|attempt| attempt.state == AttemptState::Lost).count();
-        let failures = (run.attempts.len() - lost) as u32;
-        let (cancellation, job) = (entry.cancellation(run), &entry.line(run.revision).job);
+        let attempts = &run.attempts[live.open.earlier_attempts as usize..];
+        let lost = attempts.iter().filter(|attempt| attempt.state == AttemptState::Lost).count();
+        let failures = (attempts.len() - lost) as u32;
         let error = error.unwrap_or_else(|| format!("the attempt ended as {state}"));
         let retry_at = match state {
             AttemptState::Lost => {
@@ -292,15 +299,16 @@ impl Machine {
                 self.touch(id);
                 self.write_soon(key);
             }
-            (retry_at, Some(reason)) if retry_at.is_some() || state == AttemptState::Cancelled => {
-                self.end_run(id, RunState::Cancelled, Some(reason))
+            (retry_at, Some((cause, reason))) if retry_at.is_some() || state == AttemptState::Cancelled => {
+                self.end_run(id, RunState::Cancelled, Some(cause), Some(reason))
             }
             _ if lost >= MOST_LOST => self.end_run(
                 id,
                 RunState::Failed,
+                None,
                 Some(format!("{lost} attempts were lost; the job may be killing its workers")),
             ),
-            _ => self.end_run(id, RunState::Failed, Some(error)),
+            _ => self.end_run(id, RunState::Failed, None, Some(error)),
         }
         self.service(key);
     }

@@ -12,7 +12,8 @@ use super::{
 };
 use crate::{
     command::Reply,
-    record::{Backlog, Position},
+    progress::Progress,
+    record::{Backlog, LineId, Position},
     store::Writes,
 };
 
@@ -77,13 +78,20 @@ impl Machine {
 
     pub(super) fn start_commit(&mut self, number: u8) {
         let mut filing = Filing::new(self.now, self.tuning.history_bytes / self.partitions.len() as u64);
+        let now = self.now;
+        turn_key_generations(self.partition(number), now);
         let dirty = std::mem::take(&mut self.partition(number).dirty);
         for &key in &dirty {
             self.write_runs(key, &mut filing);
+            if self.jobs[key].lines.iter().any(|line| line.stored.unstarted_due > 0) {
+                self.note_obstacle(key);
+            }
             let partition = self.partitions[usize::from(number)].as_mut().expect("the caller holds it");
+            let generation = &mut partition.meta.keys;
+            generation.count += self.jobs[key].write_timers(&mut partition.writes, generation.second);
             write_job(&mut self.jobs[key], &mut partition.writes);
         }
-        let (now, elapsed, renewal) = (self.now, self.elapsed, self.next_renewal());
+        let (elapsed, renewal) = (self.elapsed, self.next_renewal());
         let partition = self.partition(number);
         filing.finish(&mut partition.meta, &mut partition.writes);
         write_bookkeeping(partition, now);
@@ -107,7 +115,7 @@ impl Machine {
         let (mut touched, writes) = (std::mem::take(&mut entry.touched), &mut partition.writes);
         for id in touched.drain(..) {
             let live = self.runs.get_mut(&id).expect("a touched run stays in memory");
-            let (open, line) = (&live.open, entry.line(live.open.run.revision));
+            let (open, line) = (&live.open, entry.line(LineId::of(&live.open.run)));
             let place = match live.phase {
                 Phase::Ended => Stored::Nowhere,
                 _ if open.holder().is_some() => Stored::Active,
@@ -118,7 +126,7 @@ impl Machine {
                 Stored::Waiting(order, counted) => {
                     line.stored.remove(counted);
                     if place != live.stored {
-                        writes.remove_waiting(&open.run.job, open.run.revision, Position { order, id });
+                        writes.remove_waiting(&open.run.job, line.id, Position { order, id });
                     }
                 }
                 Stored::Active | Stored::Nowhere => {}
@@ -170,29 +178,31 @@ impl Machine {
 
 /// Writes a job's definitions, state and scores. Its runs have been written.
 fn write_job(entry: &mut Entry, writes: &mut Writes) {
-    let current = entry.current_line().map(|line| line.revision);
+    let current = entry.record.is_some().then_some(entry.state.revision);
     entry.lines.retain_mut(|line| {
         line.unstored = Backlog::default();
-        let retired = Some(line.revision) != current && !line.is_empty();
+        let is_current = Some(line.id.revision()) == current;
+        let retired = !is_current && !line.is_empty();
         if retired != std::mem::replace(&mut line.stored_as_retired, retired) {
-            writes.retired(&entry.name, line.revision, retired.then_some(&line.job));
+            writes.retired(&entry.name, line.id, retired.then_some(&line.job));
         }
-        retired || Some(line.revision) == current
+        retired || is_current
     });
     let lines = || {
         entry
             .lines
             .iter()
             .filter(|line| line.stored_as_retired || line.stored.runs > 0)
-            .map(|line| (line.revision, line.stored))
+            .map(|line| (line.id, line.stored))
     };
-    let paused_due = entry.next_due.filter(|_| entry.is_paused());
-    if entry.state_changed || entry.state.paused_due != paused_due || !lines().eq(entry.state.lines.iter().copied()) {
-        (entry.state.lines, entry.state.paused_due) = (lines().collect(), paused_due);
+    let implied = Progress { due: entry.score(Index::Wheel), ..Progress::default() };
+    let progress = if entry.progress.iter().all(|own| *own == implied) { &[] } else { &entry.progress[..] };
+    if entry.state_changed || entry.state.progress != progress || !lines().eq(entry.state.lines.iter().copied()) {
+        (entry.state.lines, entry.state.progress) = (lines().collect(), progress.to_vec());
         writes.state(&entry.name, (!entry.lines.is_empty()).then_some(&entry.state));
     }
-    if entry.record_changed {
-        writes.job(&entry.name, entry.record.as_ref());
+    if let Some(before) = entry.record_changed.take() {
+        writes.job(&entry.name, before.as_deref(), entry.record.as_ref());
     }
     for index in Index::ALL {
         let score = entry.score(index);
@@ -200,19 +210,23 @@ fn write_job(entry: &mut Entry, writes: &mut Writes) {
             writes.score(index.table(), &entry.name, score);
         }
     }
-    (entry.dirt, entry.state_changed, entry.record_changed) = (Dirt::Clean, false, false);
+    (entry.dirt, entry.state_changed) = (Dirt::Clean, false);
+}
+
+fn turn_key_generations(partition: &mut Partition, now: Timestamp) {
+    let generation = &mut partition.meta.keys;
+    if now - generation.since > KEY_GENERATION || generation.count >= KEYS_A_GENERATION {
+        (generation.second, generation.since, generation.count) = (!generation.second, now, 0);
+        partition.writes.drop_keys(generation.second);
+    }
 }
 
 /// Writes a partition's idempotency keys, receipts and own record.
 fn write_bookkeeping(partition: &mut Partition, now: Timestamp) {
     let (generation, writes) = (&mut partition.meta.keys, &mut partition.writes);
-    if now - generation.since > KEY_GENERATION || generation.count >= KEYS_A_GENERATION {
-        (generation.second, generation.since, generation.count) = (!generation.second, now, 0);
-        writes.drop_keys(generation.second);
-    }
     generation.count += partition.new_keys.len() as u64;
-    for ((job, key), used) in partition.new_keys.drain() {
-        writes.key(generation.second, &job, &key, &used);
+    for (key, used) in partition.new_keys.drain() {
+        writes.key(generation.second, &key, &used);
     }
     writes.receipts(&std::mem::take(&mut partition.new_receipts));
     let expired = partition.receipt_expiries.iter().take_while(|(keep_until, _)| *keep_until <= now).count();

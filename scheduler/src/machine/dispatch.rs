@@ -18,6 +18,7 @@ use super::{
     Audience, Machine, Output,
     entry::{JobKey, Phase},
 };
+use crate::record::LineId;
 
 /// An offer that has had no answer for this long is made again.
 const OFFER_TIMEOUT: Duration = Duration::from_millis(300);
@@ -52,7 +53,7 @@ struct Group {
 /// The lines that need the same workers. They take turns, one run each, so a long one delays no other.
 #[derive(Default)]
 struct Lane {
-    lines: VecDeque<(JobKey, u32)>,
+    lines: VecDeque<(JobKey, LineId)>,
     offered_at: Option<Duration>,
 }
 
@@ -64,13 +65,13 @@ struct Pending {
 }
 
 impl Dispatcher {
-    pub fn line_up(&mut self, job: &Job, key: JobKey, revision: u32) {
+    pub fn line_up(&mut self, job: &Job, key: JobKey, line: LineId) {
         let group = self.groups.entry(job.group.clone()).or_default();
         let lane = group.lanes.entry(job.action.capability()).or_insert_with_key(|needs| {
             group.turns.push_back(needs.clone());
             Lane::default()
         });
-        lane.lines.push_back((key, revision));
+        lane.lines.push_back((key, line));
         self.due = true;
     }
 
@@ -148,13 +149,13 @@ impl Machine {
         self.dispatcher.last_offer += 1;
         let (id, elapsed, mut runs) = (self.dispatcher.last_offer, self.elapsed, Vec::new());
         while runs.len() < most
-            && let Some((key, revision)) = self.lane(group, needs).lines.pop_front()
+            && let Some((key, line)) = self.lane(group, needs).lines.pop_front()
         {
             let Some(entry) = self.jobs.get_mut(key) else { continue };
-            entry.lines.iter_mut().filter(|line| line.revision == revision).for_each(|line| line.in_lane = false);
+            entry.lines.iter_mut().filter(|own| own.id == line).for_each(|own| own.in_lane = false);
             let number = entry.partition;
             if self.partition(number).is_serving(elapsed)
-                && let Some(run) = self.next_to_offer(key, revision)
+                && let Some(run) = self.next_to_offer(key, line)
             {
                 self.move_run(run, Phase::Offered(id));
                 runs.push(run);
@@ -222,9 +223,8 @@ impl Machine {
             return;
         }
         self.dispatcher.tidy_at = self.elapsed + TIDY;
-        let exists = |&(key, revision): &(JobKey, u32)| {
-            self.jobs.get(key).is_some_and(|entry| entry.lines.iter().any(|line| line.revision == revision))
-        };
+        let exists =
+            |&(key, line): &(JobKey, LineId)| self.jobs.get(key).is_some_and(|entry| entry.find_line(line).is_some());
         for group in self.dispatcher.groups.values_mut() {
             group.lanes.values_mut().for_each(|lane| lane.lines.retain(exists));
             group.lanes.retain(|_, lane| !lane.lines.is_empty());
@@ -234,17 +234,15 @@ impl Machine {
 
     /// The kinds of run that wait for a worker which does not exist.
     pub(super) fn starved_lanes(&self) -> Vec<String> {
-        let is_waiting = |&(key, revision): &(JobKey, u32)| {
+        let waiting_job = |&(key, line): &(JobKey, LineId)| {
             let entry = self.jobs.get(key).filter(|entry| !entry.is_paused());
-            entry.is_some_and(|entry| {
-                entry.lines.iter().any(|line| line.revision == revision && !line.window.is_empty())
-            })
+            entry?.find_line(line).filter(|line| !line.window.is_empty()).map(|line| &line.job)
         };
         let lanes =
             self.dispatcher.groups.iter().flat_map(|(name, group)| group.lanes.iter().map(move |lane| (name, lane)));
         let fleet = LazyCell::new(|| self.fleet.view());
         let starved = lanes.filter_map(|(group, (needs, lane))| {
-            fleet.lack(group, needs).filter(|_| lane.lines.iter().any(is_waiting))
+            Some(fleet.lack(group, needs)?.describe(lane.lines.iter().find_map(waiting_job)?, false))
         });
         starved.map(|lack| format!("runs are waiting: {lack}")).take(MOST_PROBLEMS).collect()
     }

@@ -3,14 +3,16 @@
 use tickwheel_common::{
     Span, Timestamp,
     job::{Job, Misfire, Overlap},
-    run::{Origin, Run, RunState},
-    schedule::Schedule,
+    run::{Cause, Origin, Run, RunId, RunState},
+    schedule::{Calendars, Schedule, Verdict},
 };
 
 use super::{
     Machine,
     entry::{Dirt, Entry, JobKey, LEAST_WINDOW},
+    misfires::misfire_reason,
 };
+use crate::obstacle::Obstacle;
 
 /// The most due times that an edit, a pause or a delete turns into runs before it takes effect.
 const MOST_SETTLED: usize = 10_000;
@@ -24,95 +26,161 @@ fn is_backed_up(entry: &Entry) -> bool {
     })
 }
 
-pub(super) fn misfire_reason(job: &Job) -> String {
-    format!("it could not start within {} of its time, and misfire is {}", job.misfire_after, job.misfire)
+/// Excluded due times in a row become one record, when the exclusion ends. A fixed delay goes on from there.
+fn end_of_skipping(schedule: &Schedule, calendars: &Calendars, due: Timestamp) -> Option<Timestamp> {
+    let Verdict::Skipped(exclusion) = schedule.verdict(calendars, due) else { return None };
+    let waits = schedule.fixed_delay().is_some() || schedule.next(due).is_some_and(|next| next < exclusion.until);
+    waits.then_some(exclusion.until)
+}
+
+impl Entry {
+    /// The run for a due time of `schedule`.
+    pub(super) fn scheduled_run(&self, schedule: &Schedule, due: Timestamp) -> Run {
+        let cause = schedule.name.as_ref().map_or(0, |name| xxhash_rust::xxh3::xxh3_128(name.as_str().as_bytes()));
+        let run = self.new_run(Origin::Schedule, due, self.run_id(due, cause));
+        Run { schedule: schedule.name.clone(), params: schedule.params.clone(), ..run }
+    }
+
+    /// Starts the fixed delay that has waited for the end of `run`, if there is one.
+    pub(super) fn resume_fixed_delay(&mut self, run: RunId, now: Timestamp) {
+        let schedules = self.record.iter().flat_map(|record| &record.definition.schedules);
+        for (schedule, progress) in schedules.zip(&mut self.progress) {
+            if progress.awaits.take_if(|awaited| *awaited == run).is_some() {
+                progress.move_to(schedule, schedule.fixed_delay().map(|delay| now + delay));
+            }
+        }
+    }
 }
 
 impl Machine {
     /// Fires what is due, and sets the wake-up for what is not. A job that is backed up goes on after its next commit.
     pub(super) fn fire(&mut self, key: JobKey) {
-        while let Some(due) = self.jobs[key].next_due.filter(|_| !self.jobs[key].is_paused()) {
-            if due > self.now {
-                return self.wake(key, due);
+        loop {
+            let entry = &self.jobs[key];
+            let Some(record) = entry.record.as_ref().filter(|record| !record.is_paused()) else { return };
+            let turns = entry.pending().map(|(index, due, start)| {
+                let schedule = &record.definition.schedules[index];
+                let is_in_question = start <= self.now && schedule.calendar.is_some();
+                let held_until = is_in_question.then(|| end_of_skipping(schedule, self.calendars(key), due));
+                (held_until.flatten().map_or(start, |until| until + (start - due)), index, due, start - due)
+            });
+            let Some((time, index, due, spread)) = turns.min() else { return };
+            if time > self.now {
+                return self.wake(key, time);
             }
-            if is_backed_up(&self.jobs[key]) {
+            if is_backed_up(entry) {
                 return;
             }
-            self.fire_next(key, due);
+            self.fire_next(key, index, due, self.now - spread);
         }
     }
 
-    /// Accounts for every due time that has passed, under the job as it is now.
-    /// With `schedule_stays`, any beyond [`MOST_SETTLED`] are left to fire later.
-    pub(super) fn settle(&mut self, key: JobKey, schedule_stays: bool) {
-        let passed = |machine: &Self| machine.jobs[key].next_due.filter(|&due| due <= machine.now);
-        if let Some(reason) = self.jobs[key].record.as_ref().and_then(|record| record.pause_reason()) {
-            return self.pass_over(key, self.now, RunState::Skipped, reason);
+    /// Accounts for every due time that has passed, under the job as it is now. A schedule that `stays` is left with
+    /// those that wait for their jitter, and with any beyond [`MOST_SETTLED`].
+    pub(super) fn settle(&mut self, key: JobKey, stays: impl Fn(&Schedule) -> bool) {
+        let Some(record) = self.jobs[key].record.clone() else { return };
+        let (pause, now) = (record.pause_reason(), self.now);
+        for _ in 0..if pause.is_some() { 0 } else { MOST_SETTLED } {
+            let passed = self.jobs[key].pending().filter_map(|(index, due, start)| {
+                let passed = if stays(&record.definition.schedules[index]) { now - (start - due) } else { now };
+                (due <= passed).then_some((start, index, due, passed))
+            });
+            let Some((_, index, due, passed)) = passed.min() else { return };
+            self.fire_next(key, index, due, passed);
         }
-        for _ in 0..MOST_SETTLED {
-            let Some(due) = passed(self) else { return };
-            self.fire_next(key, due);
-        }
-        if !schedule_stays {
-            self.pass_over(
-                key,
-                self.now,
-                RunState::Missed,
-                format!("the job was changed with over {MOST_SETTLED} due times to catch up"),
-            );
+        for (index, schedule) in record.definition.schedules.iter().enumerate() {
+            if let Some(reason) = &pause {
+                self.pass_over(key, index, now, RunState::Skipped, (Cause::Paused, reason.clone()));
+            } else if !stays(schedule) {
+                let reason = format!("the job was changed with over {MOST_SETTLED} due times to catch up");
+                self.pass_over(key, index, now, RunState::Missed, (Cause::Limit, reason));
+            }
         }
     }
 
-    /// Deals with `due`, and with those after it that share its fate.
-    fn fire_next(&mut self, key: JobKey, due: Timestamp) {
-        let entry = &mut self.jobs[key];
-        let job = entry.record.as_ref().map(|record| record.definition.clone());
-        let Some((job, schedule)) = job.as_ref().and_then(|job| Some((job, job.schedule.as_ref()?))) else {
-            entry.next_due = None;
-            return self.write_soon(key);
+    /// Deals with `due`, and with those after it that share its fate. Due times up to `passed` may be dealt with.
+    fn fire_next(&mut self, key: JobKey, index: usize, due: Timestamp, passed: Timestamp) {
+        let job = self.jobs[key].record.as_ref().expect("only a job has due times").definition.clone();
+        let schedule = &job.schedules[index];
+        let calendars = &self.calendars(key).clone();
+        let moved = match schedule.verdict(calendars, due) {
+            Verdict::Allowed => None,
+            Verdict::Moved(time, exclusion) => Some((time, format!("{exclusion}, so it is moved to {time}"))),
+            Verdict::Skipped(exclusion) => {
+                let until = passed.min(exclusion.until - Span::MILLISECOND);
+                return self.pass_over(key, index, until, RunState::Skipped, (Cause::Calendar, exclusion.to_string()));
+            }
         };
-        let next = schedule.next(due);
-        let before_last = |until| schedule.last(due, until) - Span::MILLISECOND;
-        let too_late = self.now - job.misfire_after - Span::MILLISECOND;
-        match (job.misfire, job.overlap) {
-            (Misfire::Skip, _) if due <= too_late => {
-                self.pass_over(key, too_late, RunState::Missed, misfire_reason(job))
+        let start = moved.as_ref().map_or(due, |&(time, _)| time);
+        if let Some((until, state, why)) = self.refusal(key, &job, schedule, calendars, [due, start], passed) {
+            return self.pass_over(key, index, until, state, why);
+        }
+        let entry = &mut self.jobs[key];
+        let mut run = entry.scheduled_run(schedule, due);
+        run.start_at = Some(start + schedule.spread(&entry.name)).filter(|&start| start > due);
+        (run.cause, run.reason) = moved.map(|(_, reason)| (Cause::Calendar, reason)).unzip();
+        let progress = &mut entry.progress[index];
+        progress.made += u64::from(schedule.count.is_some());
+        progress.awaits = schedule.fixed_delay().map(|_| run.id);
+        progress.move_to(schedule, schedule.next(due));
+        self.open_run(key, run);
+    }
+
+    /// Why a due time that was to start at `start` makes no run, and the time up to which later ones make none either.
+    fn refusal(
+        &self,
+        key: JobKey,
+        job: &Job,
+        schedule: &Schedule,
+        calendars: &Calendars,
+        [due, start]: [Timestamp; 2],
+        passed: Timestamp,
+    ) -> Option<(Timestamp, RunState, (Cause, String))> {
+        let entry = &self.jobs[key];
+        let latest = |limit| schedule.last_kept(calendars, due, limit);
+        let before_latest = |limit| Some(latest(limit) - Span::MILLISECOND).filter(|&until| due <= until);
+        let too_late = self.now - schedule.spread(&entry.name) - job.misfire_after - Span::MILLISECOND;
+        let missed = match job.misfire {
+            Misfire::Skip if start <= too_late => Some(latest(too_late)),
+            Misfire::Once if start <= too_late => before_latest(too_late),
+            _ => None,
+        };
+        if let Some(until) = missed {
+            let was_away =
+                self.partitions[usize::from(entry.partition)].as_ref().is_some_and(|held| start < held.since);
+            let obstacle = entry.state.obstacle.as_ref().filter(|_| !was_away);
+            return Some((until, RunState::Missed, misfire_reason(job, obstacle.unwrap_or(&Obstacle::Outage))));
+        }
+        if start > due {
+            let reason = || "it would be moved by its calendar, but the job's queue is at its limit".to_owned();
+            return (entry.queue_weight() >= self.tuning.max_queued)
+                .then(|| (due, RunState::Skipped, (Cause::Limit, reason())));
+        }
+        match job.overlap {
+            Overlap::Replace => {
+                let why = (Cause::Overlap, "a later due time replaced it".to_owned());
+                Some((before_latest(passed)?, RunState::Skipped, why))
             }
-            (Misfire::Once, _) if next.is_some_and(|next| next <= too_late) => {
-                self.pass_over(key, before_last(too_late), RunState::Missed, misfire_reason(job));
-            }
-            (_, Overlap::Replace) if next.is_some_and(|next| next <= self.now) => {
-                self.pass_over(
-                    key,
-                    before_last(self.now),
-                    RunState::Skipped,
-                    "a later due time replaced it".to_owned(),
-                );
-            }
-            _ => match self.overlap_refusal(key) {
-                Some(reason) => self.pass_over(key, self.now, RunState::Skipped, reason),
-                None => {
-                    let entry = &mut self.jobs[key];
-                    entry.next_due = next;
-                    let run = entry.new_run(Origin::Schedule, due, 0);
-                    self.open_run(key, run);
-                }
-            },
+            _ => self.overlap_refusal(key).map(|why| (latest(passed), RunState::Skipped, why)),
         }
     }
 
-    /// Records the due times up to `until` as one stretch that did not run.
-    fn pass_over(&mut self, key: JobKey, until: Timestamp, state: RunState, reason: String) {
+    /// Records a schedule's due times up to `until` as one stretch that did not run.
+    fn pass_over(&mut self, key: JobKey, index: usize, until: Timestamp, state: RunState, why: (Cause, String)) {
         let entry = &mut self.jobs[key];
-        let schedule: Option<&Schedule> = entry.record.as_ref().and_then(|record| record.definition.schedule.as_ref());
-        let (Some(first), Some(schedule)) = (entry.next_due.filter(|&due| due <= until), schedule) else { return };
+        let (Some(first), Some(record)) = (entry.progress[index].due.filter(|&due| due <= until), &entry.record) else {
+            return;
+        };
+        let schedule = &record.definition.schedules[index];
         let last = schedule.last(first, until);
-        let run = Run {
-            count: 1 + schedule.count(first, last),
-            until: (last > first).then_some(last),
-            ..entry.new_run(Origin::Schedule, first, 0)
+        let (count, run) = (1 + schedule.count(first, last), entry.scheduled_run(schedule, first));
+        let next = match schedule.fixed_delay() {
+            // A run in the excluded time would have ended long ago.
+            Some(_) if why.0 == Cause::Calendar => Some(self.now.max(until + Span::MILLISECOND)),
+            Some(delay) => Some(self.now + delay),
+            None => schedule.next(last),
         };
-        entry.next_due = schedule.next(last);
-        self.record_unrun(key, run, state, reason);
+        entry.progress[index].move_to(schedule, next);
+        self.record_unrun(key, Run { count, until: (last > first).then_some(last), ..run }, state, why);
     }
 }

@@ -12,11 +12,14 @@ use tickwheel_common::{
 };
 
 use super::FleetView;
+use crate::obstacle::Obstacle;
 
 /// A longer pause between a replica's own beacons means that it may have missed heartbeats too.
 const ECHO_GAP: Duration = Duration::from_millis(900);
 /// After this long without hearing itself, a replica counts as cut off from NATS.
 const CUT_OFF_AFTER: Duration = Duration::from_secs(2);
+/// Every live worker has answered a roll call by then.
+const ROLL_CALL: Duration = Duration::from_millis(300);
 const FORGET_AFTER: Duration = Duration::from_secs(60);
 const MOST_IN_AN_OFFER: u32 = 512;
 
@@ -154,6 +157,14 @@ impl Fleet {
             .flatten()
             .map(|&id| (id, &self.workers[&id]))
             .filter(|(_, worker)| self.is_live(worker))
+    }
+
+    /// Why no worker would take a run now. Until heartbeats have had time to come, nobody counts as missing.
+    pub fn obstacle(&self, group: &Name, needs: &Capability, elapsed: Duration) -> Option<Obstacle> {
+        self.listened.filter(|&(since, _)| since + ROLL_CALL < elapsed && self.is_listening(elapsed))?;
+        let members = || self.members(group).map(|(_, worker)| worker).filter(|worker| !worker.draining);
+        let has_room = members().any(|worker| worker.can_run(needs) && worker.credit(elapsed) > 0);
+        (!has_room).then(|| Obstacle::among(members().map(|worker| worker.can_run(needs))).unwrap_or(Obstacle::Slots))
     }
 
     /// Chooses who gets the next offer. `queued` runs are in unanswered offers to the group's queue.

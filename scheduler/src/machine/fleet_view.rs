@@ -2,38 +2,30 @@
 
 use tickwheel_common::{Name, api::WorkerView, wire::Capability};
 
+use crate::obstacle::Obstacle;
+
 pub(crate) struct FleetView(pub Vec<WorkerView>);
+
+fn can_run(worker: &WorkerView, needs: &Capability) -> bool {
+    match needs {
+        Capability::Handler(name) => worker.handlers.iter().any(|handler| handler == name),
+        Capability::Shell => worker.shell,
+        Capability::Http => worker.http,
+    }
+}
 
 impl FleetView {
     fn members(&self, group: &Name) -> impl Iterator<Item = &WorkerView> {
         self.0.iter().filter(|worker| !worker.draining && worker.groups.contains(group))
     }
 
-    fn able(&self, group: &Name, needs: &Capability) -> impl Iterator<Item = &WorkerView> {
-        self.members(group).filter(move |worker| match needs {
-            Capability::Handler(name) => worker.handlers.iter().any(|handler| handler == name),
-            Capability::Shell => worker.shell,
-            Capability::Http => worker.http,
-        })
-    }
-
     /// Why no worker can take a run, however many slots are free.
-    pub fn lack(&self, group: &Name, needs: &Capability) -> Option<String> {
-        let fix = match needs {
-            _ if self.able(group, needs).next().is_some() => return None,
-            Capability::Shell => format!("start `tickwheel worker --group {group} --allow-shell`"),
-            Capability::Http => format!("start `tickwheel worker --group {group} --allow-http`"),
-            Capability::Handler(_) => "start one that has it".to_owned(),
-        };
-        Some(match self.members(group).count() {
-            0 => format!("no worker is in group {group} to run {needs}; {fix}"),
-            _ => format!("no worker in group {group} can run {needs}; {fix}"),
-        })
+    pub fn lack(&self, group: &Name, needs: &Capability) -> Option<Obstacle> {
+        Obstacle::among(self.members(group).map(|worker| can_run(worker, needs)))
     }
 
-    /// Why a run cannot start now, if all workers that could take it are full.
-    pub fn congestion(&self, group: &Name, needs: &Capability) -> Option<String> {
-        let full = self.able(group, needs).all(|worker| worker.busy >= worker.slots);
-        full.then(|| format!("every slot in group {group} that can run it is busy"))
+    /// Whether all workers that could take a run are full.
+    pub fn is_full(&self, group: &Name, needs: &Capability) -> bool {
+        self.members(group).filter(|worker| can_run(worker, needs)).all(|worker| worker.busy >= worker.slots)
     }
 }

@@ -3,7 +3,7 @@
 use tickwheel_common::{
     Span, Timestamp,
     api::LastRun,
-    run::{Run, RunState},
+    run::{Origin, Run, RunState},
 };
 
 use crate::{
@@ -37,7 +37,7 @@ impl Filing {
         let latest = state.history[Tier::Frequent as usize].max(state.history[Tier::Rare as usize]).time();
         let tier = match run.state {
             RunState::Failed => Tier::Failed,
-            _ if self.now - latest > RARE_AFTER => Tier::Rare,
+            _ if self.now - latest > RARE_AFTER || run.count > 1 || run.origin == Origin::Backfill => Tier::Rare,
             _ => Tier::Frequent,
         };
         // A search for the run starts at the time in its id, which came from NATS's clock if it was published.
@@ -92,6 +92,7 @@ impl Filing {
             };
             if let Some((last, _)) = meta.segments[tier as usize].pop_front() {
                 writes.drop_chunks_through(tier, last);
+                meta.dropped[tier as usize] = last;
             }
         }
     }

@@ -1,17 +1,19 @@
 //! What goes into the machine and what comes out.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
+use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use tickwheel_common::{
     Key, Name, Timestamp,
     api::ReplicaView,
+    schedule::Calendars,
     wire::{Orders, ProcessId, Report},
 };
 
 use crate::{
     command::{Reply, Request},
-    record::{KeyUse, Meta, OpenRun, Position, Receipt, StoredJob},
+    record::{KeyRef, KeyUse, LineId, Meta, OpenRun, Position, Receipt, StoredJob, Timer, TimerPosition},
     store::{Presence, Table, Writes},
 };
 
@@ -106,6 +108,7 @@ pub(crate) struct Acquire {
 #[derive(Debug)]
 pub(crate) struct Snapshot {
     pub meta: Meta,
+    pub calendars: Calendars,
     pub receipts: Vec<Receipt>,
     pub active: Vec<OpenRun>,
     /// The jobs of the active runs.
@@ -123,32 +126,58 @@ pub(crate) struct Commit {
 #[derive(Debug, Default)]
 pub(crate) struct Load {
     pub jobs: Vec<Name>,
-    pub keys: Vec<(Name, Key)>,
+    pub keys: Vec<KeyRef>,
+    /// The pending timers of these keys, by job.
+    pub timers: HashMap<Name, Vec<Key>>,
     pub pages: Vec<PageRequest>,
+    pub timer_pages: Vec<TimerPageRequest>,
     pub scans: Vec<Scan>,
 }
 
 impl Load {
     pub fn is_empty(&self) -> bool {
-        self.jobs.is_empty() && self.keys.is_empty() && self.pages.is_empty() && self.scans.is_empty()
+        let Self { jobs, keys, timers, pages, timer_pages, scans } = self;
+        jobs.len() + keys.len() + timers.len() + pages.len() + timer_pages.len() + scans.len() == 0
     }
 }
 
-pub(crate) type KeyUses = HashMap<(Name, Key), Vec<KeyUse>>;
+/// Those of the keys and timers that a load looked for which exist.
+#[derive(Debug, Default)]
+pub(crate) struct Found {
+    pub keys: HashMap<KeyRef, Vec<KeyUse>>,
+    pub timers: HashMap<(Name, Key), Timer>,
+}
 
 #[derive(Debug)]
 pub(crate) struct Loaded {
     pub jobs: Vec<StoredJob>,
-    pub keys: KeyUses,
+    pub found: Found,
     pub pages: Vec<Page>,
+    pub timer_pages: Vec<TimerPage>,
     pub scans: Vec<Scanned>,
 }
 
-/// The waiting runs of one revision, from a position on.
+/// A job's pending timers, from a position on.
+#[derive(Clone, Debug)]
+pub(crate) struct TimerPageRequest {
+    pub job: Name,
+    pub from: TimerPosition,
+    pub count: usize,
+}
+
+#[derive(Debug)]
+pub(crate) struct TimerPage {
+    pub request: TimerPageRequest,
+    pub timers: Vec<(Key, Timer)>,
+    /// The first stored timer after these.
+    pub next: Option<TimerPosition>,
+}
+
+/// The waiting runs of one line, from a position on.
 #[derive(Clone, Debug)]
 pub(crate) struct PageRequest {
     pub job: Name,
-    pub revision: u32,
+    pub line: LineId,
     pub from: Position,
     pub count: usize,
 }
@@ -166,7 +195,7 @@ pub(crate) struct Page {
 pub(crate) enum Index {
     /// By next due time.
     Wheel,
-    /// Jobs with waiting work. It is apart from the wheel, so that a large backlog delays no due time.
+    /// Jobs with waiting runs or timers. It is apart from the wheel, so that a large backlog delays no due time.
     Backlog,
 }
 

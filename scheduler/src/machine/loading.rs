@@ -8,14 +8,14 @@ use std::time::Duration;
 use tickwheel_common::{Span, run::RunState};
 
 use super::{
-    Index, KeyUses, Load, Loaded, Machine, Output, Page, PageRequest, Scan, Snapshot,
-    entry::{Dirt, Entry, JobKey, Live, MOST_WINDOW, Phase, Stored},
+    Found, Index, Load, Loaded, Machine, Output, Page, PageRequest, Scan, Snapshot,
+    entry::{Dirt, Entry, JobKey, Live, Phase, Stored, grown_window},
     partition::Io,
 };
-use crate::record::{Backlog, OpenRun, Position, StoredJob};
+use crate::record::{Backlog, LineId, OpenRun, Position, StoredJob};
 
 /// Jobs are read between one and two of these before they are due.
-const LOOK_AHEAD: Span = Span::from_secs(5);
+pub(super) const LOOK_AHEAD: Span = Span::from_secs(5);
 /// How many jobs one load takes from each index.
 const JOBS_A_LOAD: usize = 500;
 const RUNS_A_LOAD: usize = 8192;
@@ -60,6 +60,12 @@ impl Machine {
         true
     }
 
+    pub(super) fn list_as_hungry(&mut self, key: JobKey) {
+        if !std::mem::replace(&mut self.jobs[key].listed_hungry, true) {
+            self.partition(self.jobs[key].partition).hungry.push_back(key);
+        }
+    }
+
     fn list_pages(&mut self, number: u8, load: &mut Load) {
         let mut runs = 0;
         while runs < RUNS_A_LOAD
@@ -70,11 +76,17 @@ impl Machine {
             for line in entry.lines.iter_mut().filter(|line| line.is_hungry()) {
                 let Some(from) = line.horizon else { continue };
                 if line.window.is_empty() && from != Position::FIRST {
-                    line.capacity = MOST_WINDOW.min(line.capacity * 4);
+                    line.capacity = grown_window(line.capacity, line.stored.runs, line.stored.weight);
                 }
                 let count = line.capacity - line.window.len();
                 runs += count.min(line.stored.runs as usize + 1);
-                load.pages.push(PageRequest { job: entry.name.clone(), revision: line.revision, from, count });
+                load.pages.push(PageRequest { job: entry.name.clone(), line: line.id, from, count });
+            }
+            let timers =
+                entry.timers.as_mut().filter(|timers| timers.hunger().is_some_and(|at| at <= self.now + LOOK_AHEAD));
+            if let Some(request) = timers.and_then(|timers| timers.page_request(&entry.name)) {
+                runs += request.count.min(entry.state.timers as usize + 1);
+                load.timer_pages.push(request);
             }
         }
     }
@@ -82,14 +94,16 @@ impl Machine {
     pub(super) fn on_acquired(&mut self, number: u8, snapshot: Option<Box<Snapshot>>) {
         let Some(snapshot) = snapshot else { return self.drop_partition(number) };
         tracing::debug!(partition = number, running = snapshot.active.len(), "took the lease");
-        let partition = self.partition(number);
-        (partition.loaded, partition.meta) = (true, snapshot.meta);
+        let (now, partition) = (self.now, self.partition(number));
+        (partition.loaded, partition.since) = (true, now);
+        (partition.meta, partition.calendars) = (snapshot.meta, snapshot.calendars.into());
         snapshot.receipts.into_iter().for_each(|receipt| partition.keep_receipt(receipt));
         self.end_io(number);
         let keys: Vec<_> = snapshot.jobs.into_iter().filter_map(|job| self.admit_job(number, job)).collect();
         for open in snapshot.active {
             let key = self.names[&open.run.job];
-            if self.jobs[key].lines.iter().all(|line| line.revision != open.run.revision) {
+            let line = LineId::of(&open.run);
+            if self.jobs[key].find_line(line).is_none() && !self.jobs[key].is_current(line) {
                 tracing::error!(job = %open.run.job, run = %open.run.id, "dropped a run whose job was removed from Redis by hand");
                 self.partition(number).writes.remove_active(open.run.id);
                 continue;
@@ -98,7 +112,7 @@ impl Machine {
             self.admit_run(key, open, Stored::Active, phase);
         }
         keys.into_iter().for_each(|key| self.service(key));
-        self.carry_out_requests(number, 0, &KeyUses::new());
+        self.carry_out_requests(number, 0, &Found::default());
         self.call_roll();
         self.leases.survey_now();
     }
@@ -111,14 +125,30 @@ impl Machine {
             cursor.names.extend(scanned.names);
         }
         loaded.pages.into_iter().for_each(|page| self.admit_page(page));
+        for page in loaded.timer_pages {
+            let key = self.names[&page.request.job];
+            if let Some(timers) = &mut self.jobs[key].timers {
+                timers.admit(page);
+            }
+            // The score was only a bound, and a job that left memory behind the scan would not be found again.
+            let entry = &mut self.jobs[key];
+            if entry.score(Index::Backlog) != entry.stored_scores[Index::Backlog as usize] {
+                entry.state_changed = true;
+                self.write_soon(key);
+            }
+            self.service(key);
+        }
         let keys: Vec<_> = loaded.jobs.into_iter().filter_map(|job| self.admit_job(number, job)).collect();
         keys.into_iter().for_each(|key| self.service(key));
-        self.carry_out_requests(number, requests, &loaded.keys);
+        self.carry_out_requests(number, requests, &loaded.found);
     }
 
     /// Ends a partition's operation, and with it any stall.
     pub(super) fn end_io(&mut self, number: u8) -> Option<Io> {
-        let partition = self.partition(number);
+        let (now, elapsed, partition) = (self.now, self.elapsed, self.partition(number));
+        if partition.is_stalled(elapsed) {
+            partition.since = now;
+        }
         let io = partition.io.take().map(|(_, io)| io);
         for key in std::mem::take(&mut partition.parked) {
             if self.jobs.contains_key(key) {
@@ -148,14 +178,14 @@ impl Machine {
 
     pub(super) fn admit_run(&mut self, key: JobKey, open: OpenRun, stored: Stored, phase: Phase) {
         let id = open.run.id;
-        self.jobs[key].line(open.run.revision).in_memory += 1;
+        self.jobs[key].line(LineId::of(&open.run)).in_memory += 1;
         self.runs.insert(id, Box::new(Live { open, job: key, phase: Phase::Spilled, stored, touched: false }));
         self.move_run(id, phase);
     }
 
     fn admit_page(&mut self, page: Page) {
         let key = self.names[&page.request.job];
-        let line = self.jobs[key].line(page.request.revision);
+        let line = self.jobs[key].line(page.request.line);
         // If runs were spilled meanwhile, the page no longer joins on to the window.
         if line.horizon == Some(page.request.from) {
             line.horizon = page.next;

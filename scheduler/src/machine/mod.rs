@@ -3,14 +3,17 @@
 //! Memory runs ahead of Redis. What depends on a write (a grant, a confirmation, a reply) waits in its partition's
 //! mail until the commit has passed the lease check, and a failed check drops the partition's memory.
 //!
-//! The methods of [`Machine`] are spread over the files here, in the order of a run's life: `commands`, `firing`,
-//! `queueing`, `dispatch`, `attempts`, `committing`. `loading` brings jobs into memory, and `leases` partitions.
+//! The methods of [`Machine`] are spread over the files here, in the order of a run's life: `commands`, then `firing`,
+//! `timers` or `triggers`, then `queueing`, `dispatch`, `attempts` and `committing`. `loading` brings jobs into memory,
+//! and `leases` partitions.
 
 mod attempts;
+mod calendars;
 mod clock;
 mod commands;
 mod committing;
 mod dispatch;
+mod edits;
 mod entry;
 mod firing;
 mod fleet;
@@ -20,9 +23,13 @@ mod history;
 mod io;
 mod leases;
 mod loading;
+mod misfires;
 mod partition;
 mod queueing;
 mod sharing;
+mod timer_window;
+mod timers;
+mod triggers;
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -213,6 +220,7 @@ impl Machine {
             return;
         }
         self.fire(key);
+        self.fire_timers(key);
         self.tend_lines(key);
         self.note_if_idle(key);
     }

@@ -4,14 +4,15 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use foldhash::HashMap;
 use tickwheel_common::{
-    Key, Name, Span, Timestamp,
+    Name, Span, Timestamp,
+    schedule::Calendars,
     wire::{Orders, ProcessId},
 };
 
-use super::{Ticket, entry::JobKey};
+use super::{Index, Ticket, entry::JobKey};
 use crate::{
     command::{Outcome, Request},
-    record::{KeyUse, Meta, Position, Receipt},
+    record::{KeyRef, KeyUse, Meta, Position, Receipt},
     store::Writes,
 };
 
@@ -57,13 +58,16 @@ pub(super) struct Partition {
     pub load_next: bool,
     pub commit_at: Duration,
     pub meta: Meta,
+    pub calendars: Arc<Calendars>,
+    /// It has been firing since this time, without a stall.
+    pub since: Timestamp,
     last_order: u64,
 
-    /// For each [`Index`](super::Index).
+    /// For each [`Index`].
     pub cursors: [Cursor; 2],
     /// Requests that wait for their jobs and keys to be read.
     pub requests: VecDeque<(Ticket, Arc<Request>)>,
-    /// Jobs that need more of their waiting runs in memory.
+    /// Jobs that need more of their waiting runs or timers in memory.
     pub hungry: VecDeque<JobKey>,
     /// Jobs that may leave memory, by the time from which they may.
     pub idle: VecDeque<(Duration, JobKey)>,
@@ -75,7 +79,7 @@ pub(super) struct Partition {
 
     // What the next commit carries.
     pub dirty: Vec<JobKey>,
-    pub new_keys: HashMap<(Name, Key), KeyUse>,
+    pub new_keys: HashMap<KeyRef, KeyUse>,
     pub new_receipts: Vec<Receipt>,
     pub meta_changed: bool,
     pub writes: Writes,
@@ -93,6 +97,8 @@ impl Partition {
             load_next: true,
             commit_at: elapsed,
             meta: Meta::default(),
+            calendars: Arc::default(),
+            since: Timestamp::MAX,
             last_order: 0,
             cursors: [(); 2].map(|()| Cursor { until: Timestamp(-1), names: VecDeque::new() }),
             requests: VecDeque::new(),
@@ -125,6 +131,12 @@ impl Partition {
 
     pub fn is_serving(&self, elapsed: Duration) -> bool {
         self.loaded && !self.leaving && !self.is_stalled(elapsed)
+    }
+
+    /// Whether every job that is due at `now` is in memory.
+    pub fn has_caught_up(&self, now: Timestamp) -> bool {
+        let wheel = &self.cursors[Index::Wheel as usize];
+        wheel.until >= now && wheel.names.is_empty() && !matches!(self.io, Some((_, Io::Load { .. })))
     }
 
     pub fn commit_by(&mut self, time: Duration) {

@@ -28,7 +28,7 @@ impl FromStr for RedisUrl {
         match url.into_connection_info().and_then(|info| Client::open(info.set_tcp_settings(tcp))) {
             Ok(client) => Ok(Self { client, shown: shown.into() }),
             Err(_) => Err(format!(
-                "{shown:?} is not a Redis URL; write redis://[[USER]:PASSWORD@]HOST:PORT[/DB] or rediss://…, with \
+                "the value ({shown} without its credentials) is not a Redis URL; write redis://[[USER]:PASSWORD@]HOST:PORT[/DB] or rediss://…, with \
                  special characters in the password percent-encoded"
             )),
         }

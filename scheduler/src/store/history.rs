@@ -9,11 +9,11 @@ use futures_util::future::try_join_all;
 use serde::Deserialize;
 use tickwheel_common::{
     Key, Name, Timestamp, limits,
-    run::{Run, RunId, RunState},
+    run::{Origin, Run, RunId, RunState},
 };
 
 use super::{Result, Store, Table, corrupt, keys, loads::Values, unpack_all};
-use crate::record::{ChunkId, Filed, OpenRun, Tier};
+use crate::record::{ChunkId, Filed, KeyKind, Meta, OpenRun, Tier};
 
 /// Chunks are in the order of finishing, and listings in that of scheduling. A full listing looks this much further.
 const EXTRA_CHUNKS: usize = 32;
@@ -22,11 +22,19 @@ const WAITING_SAMPLE: usize = 2000;
 const MOST_CHUNKS_A_READ: usize = 128;
 
 /// Which runs to list.
+#[derive(Clone, Default)]
 pub(crate) struct RunFilter {
     pub job: Option<Name>,
     pub state: Option<RunState>,
     pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
+    pub finished_by: Option<Timestamp>,
     pub key: Option<Key>,
+    /// Only what a schedule or a backfill made.
+    pub due_times: bool,
+    pub schedule: Option<Name>,
+    /// Look for a frequent job's runs only just after `since`, where all but the slowest are.
+    pub quick: bool,
     pub limit: usize,
 }
 
@@ -35,7 +43,11 @@ impl RunFilter {
         self.job.as_ref().is_none_or(|job| *job == run.job)
             && self.state.is_none_or(|state| state == run.state)
             && self.since.is_none_or(|since| since <= run.until.unwrap_or(run.scheduled_at))
+            && self.until.is_none_or(|until| run.scheduled_at <= until)
+            && (self.finished_by.is_none() || run.finished_at <= self.finished_by)
             && (self.key.is_none() || self.key == run.key)
+            && (!self.due_times || matches!(run.origin, Origin::Schedule | Origin::Backfill))
+            && (self.schedule.is_none() || self.schedule == run.schedule)
     }
 
     fn tiers(&self) -> &'static [Tier] {
@@ -80,6 +92,13 @@ impl<'a> Listing<'a> {
     }
 }
 
+#[allow(clippy::large_enum_variant, reason = "one is made for each search")]
+enum Search {
+    Found(Option<Run>),
+    /// Only a failure that has been retried, in this chunk. The run has moved on during the search.
+    RetriedAfter(ChunkId),
+}
+
 impl Store {
     /// Newest first.
     pub async fn runs(&self, filter: &RunFilter) -> Result<Vec<Run>> {
@@ -89,10 +108,12 @@ impl Store {
             None => self.all_partitions().collect(),
         };
         if let (Some(job), Some(key)) = (&filter.job, &filter.key) {
-            for used in self.key_uses(partitions[0], &[(job.clone(), key.clone())]).await?.concat() {
+            let keys = [KeyKind::Trigger, KeyKind::Timer].map(|kind| (job.clone(), kind, key.clone()));
+            let uses = self.key_uses(partitions[0], &keys).await?.concat();
+            for used in &uses {
                 listing.extend(self.run(used.run).await?);
             }
-            if !listing.runs.is_empty() {
+            if !listing.runs.is_empty() && uses.iter().all(|used| !used.reused) {
                 return Ok(listing.runs.into_values().rev().collect());
             }
         }
@@ -121,28 +142,64 @@ impl Store {
     }
 
     pub async fn run(&self, id: RunId) -> Result<Option<Run>> {
-        let partition = id.partition();
-        if let Some(run) = self.open_by_id(partition, &[id]).await?.pop() {
-            return Ok(Some(run));
+        let mut from = id.time();
+        loop {
+            if let Some(run) = self.open_by_id(id.partition(), &[id]).await?.pop() {
+                return Ok(Some(run));
+            }
+            match self.search(id, from).await? {
+                Search::Found(run) => return Ok(run),
+                Search::RetriedAfter(chunk) => from = chunk.time().max(from),
+            }
         }
-        let (mut logs, mut count) = (Vec::from(Tier::ALL.map(|tier| (tier, ChunkId::first_at(id.time())))), 4);
+    }
+
+    /// Reads history forward from a time.
+    async fn search(&self, id: RunId, from: Timestamp) -> Result<Search> {
+        let (partition, mut retried) = (id.partition(), None);
+        let (mut logs, mut count) = (Vec::from(Tier::ALL.map(|tier| (tier, ChunkId::first_at(from)))), 4);
         while !logs.is_empty() {
             for (tier, from) in std::mem::take(&mut logs) {
                 let chunks = self.chunks(partition, tier, ["XRANGE", &from.0.to_string(), "+"], count).await?;
                 logs.extend(chunks.get(count - 1).map(|(last, _)| (tier, ChunkId(last.0 + 1))));
-                if let Some((_, run)) = chunks.into_iter().flat_map(|(_, runs)| runs).find(|(_, run)| run.id == id) {
-                    return Ok(Some(run));
+                for (chunk, runs) in chunks {
+                    for (_, run) in runs.into_iter().filter(|(_, run)| run.id == id) {
+                        match self.without_retried(partition, tier, vec![run]).await?.pop() {
+                            None => retried = Some(chunk),
+                            found => return Ok(Search::Found(found)),
+                        }
+                    }
                 }
             }
             count = MOST_CHUNKS_A_READ.min(count * 4);
         }
-        Ok(None)
+        Ok(retried.filter(|chunk| chunk.time() > from).map_or(Search::Found(None), Search::RetriedAfter))
+    }
+
+    /// History is never rewritten, so the record of a failure stays after the run has been queued again.
+    async fn without_retried(&self, partition: u8, tier: Tier, runs: Vec<Run>) -> Result<Vec<Run>> {
+        if tier != Tier::Failed || runs.is_empty() {
+            return Ok(runs);
+        }
+        let mut scores = redis::cmd("ZMSCORE");
+        scores
+            .arg(self.keys.table(partition, &Table::Retried))
+            .arg(Vec::from_iter(runs.iter().map(keys::retried_member)));
+        let scores: Vec<Option<f64>> = self.connection.query(&scores).await?;
+        Ok(runs.into_iter().zip(scores).filter(|(_, retried)| retried.is_none()).map(|(run, _)| run).collect())
+    }
+
+    /// For each tier, the time up to which a job's partition has dropped its history.
+    pub async fn forgotten(&self, job: &Name) -> Result<[Timestamp; 3]> {
+        let lease = self.keys.table(job.partition(self.partitions), &Table::Lease);
+        let meta: Option<Vec<u8>> = self.connection.query(redis::cmd("HGET").arg(lease).arg("meta")).await?;
+        Ok(unpack_all::<Meta>("partition record", [meta])?.pop().unwrap_or_default().dropped.map(ChunkId::time))
     }
 
     async fn open_runs(&self, partition: u8, filter: &RunFilter) -> Result<Vec<Run>> {
         let key = |table| self.keys.table(partition, &table);
         let (end, start, sample) = match &filter.job {
-            Some(job) => (format!("({job};"), format!("[{job}:"), limits::BATCH_ITEMS),
+            Some(job) => (format!("({job};"), format!("[{job}:"), limits::BATCH_ITEMS.max(filter.limit)),
             None => ("+".to_owned(), "-".to_owned(), WAITING_SAMPLE.max(filter.limit)),
         };
         let mut pipeline = redis::pipe();
@@ -153,7 +210,7 @@ impl Store {
         let (members, active): (Vec<Vec<u8>>, Values) = self.connection.pipeline(&pipeline).await?;
         let mut ids: Vec<RunId> = members.iter().filter_map(|member| Some(keys::queue_position(member)?.id)).collect();
         ids.sort_unstable_by(|a, b| b.cmp(a));
-        if filter.key.is_none() {
+        if filter.key.is_none() && !filter.due_times {
             ids.truncate(filter.limit);
         }
         let active = unpack_all::<OpenRun>("run", active)?.into_iter().map(|open| open.run);
@@ -180,6 +237,12 @@ impl Store {
         filter: &'a RunFilter,
     ) -> Result<Listing<'a>> {
         let mut listing = Listing::new(filter);
+        if let Some(since) = filter.since.filter(|_| filter.quick && tier == Tier::Frequent) {
+            let range = ["XRANGE", &ChunkId::first_at(since).0.to_string(), &at.0.to_string()];
+            let chunks = self.chunks(partition, tier, range, MOST_CHUNKS_A_READ).await?;
+            listing.extend(chunks.into_iter().flat_map(|(_, runs)| runs).map(|(_, run)| run));
+            return Ok(listing);
+        }
         while listing.needs(at) {
             let id = at.0.to_string();
             let runs =
@@ -187,7 +250,7 @@ impl Store {
             let (previous, runs): (Vec<_>, Vec<_>) =
                 runs.filter(|(_, run)| Some(&run.job) == filter.job.as_ref()).unzip();
             at = previous.into_iter().find(|&previous| previous < at).unwrap_or_default();
-            listing.extend(runs);
+            listing.extend(self.without_retried(partition, tier, runs).await?);
         }
         Ok(listing)
     }
@@ -197,7 +260,9 @@ impl Store {
         loop {
             let chunks = self.chunks(partition, tier, ["XREVRANGE", &end, "-"], count).await?;
             let oldest = chunks.get(count - 1).map(|&(id, _)| id).unwrap_or_default();
-            listing.extend(chunks.into_iter().flat_map(|(_, runs)| runs).map(|(_, run)| run));
+            let runs =
+                chunks.into_iter().flat_map(|(_, runs)| runs).map(|(_, run)| run).filter(|run| filter.admits(run));
+            listing.extend(self.without_retried(partition, tier, runs.collect()).await?);
             // One further read is as much as the extra chunks of a job's listing.
             if !listing.needs(oldest) || listing.extra_chunks > 1 {
                 return Ok(listing);

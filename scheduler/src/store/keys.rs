@@ -1,8 +1,11 @@
 //! The names of keys, and of the fields and members inside them.
 
-use tickwheel_common::{Key, Name, run::RunId};
+use tickwheel_common::{
+    Name, Timestamp,
+    run::{Run, RunId},
+};
 
-use crate::record::{Position, Tier};
+use crate::record::{KeyKind, KeyRef, LineId, Position, Tier, TimerPosition};
 
 /// One of a partition's keys.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,6 +24,11 @@ pub(crate) enum Table {
     Refused,
     Keys { second: bool },
     History(Tier),
+    Retried,
+    Calendars,
+    CalendarUsers,
+    Timers(Name),
+    TimerOrder(Name),
 }
 
 /// The keys of one namespace.
@@ -47,6 +55,11 @@ impl Keys {
             Table::History(Tier::Frequent) => "history:frequent",
             Table::History(Tier::Rare) => "history:rare",
             Table::History(Tier::Failed) => "history:failed",
+            Table::Retried => "retried",
+            Table::Calendars => "calendars",
+            Table::CalendarUsers => "calendar-users",
+            Table::Timers(job) => &format!("timers:{job}"),
+            Table::TimerOrder(job) => &format!("timer-order:{job}"),
         };
         format!("{}:{{{partition}}}:{name}", self.0)
     }
@@ -64,19 +77,42 @@ impl Keys {
     }
 }
 
-// A name has no colon, so nothing that follows one can pass for another job's.
+// A name has none of the marks, so nothing that follows one can pass for another job's.
 
-pub(super) fn revision_field(job: &Name, revision: u32) -> String {
-    format!("{job}:{revision}")
+pub(super) fn revision_field(job: &Name, line: LineId) -> String {
+    format!("{job}:{}", line.0)
 }
 
-pub(super) fn key_field(job: &Name, key: &Key) -> String {
-    format!("{job}:{key}")
+pub(super) fn key_field((job, kind, key): &KeyRef) -> String {
+    let mark = match kind {
+        KeyKind::Trigger => ":",
+        KeyKind::Timer => "/",
+        KeyKind::Once => "#",
+    };
+    [job.as_str(), mark, key.as_str()].concat()
 }
 
-/// A member of the queue. Members sort by job, revision and position.
-pub(super) fn queue_member(job: &Name, revision: u32, position: Position) -> Vec<u8> {
-    [job.as_str().as_bytes(), b":", &revision.to_be_bytes(), &position.order.to_be_bytes(), position.id.as_bytes()]
+/// Tells one failure of a run from its later ones.
+pub(super) fn retried_member(failed: &Run) -> Vec<u8> {
+    [&failed.id.as_bytes()[..], &(failed.attempts.len() as u16).to_be_bytes()].concat()
+}
+
+/// A member of a job's timer order: six bytes of time, and the key. A score could not say where a page starts among
+/// the timers of one millisecond.
+pub(super) fn timer_member(at: Timestamp, key: &str, out: &mut Vec<u8>) {
+    out.extend_from_slice(&at.0.max(0).to_be_bytes()[2..]);
+    out.extend_from_slice(key.as_bytes());
+}
+
+pub(super) fn timer_position(member: &[u8]) -> Option<TimerPosition> {
+    let (time, key) = member.split_first_chunk::<6>()?;
+    let at = time.iter().fold(0, |at, &byte| at << 8 | i64::from(byte));
+    Some((Timestamp(at), Some(str::from_utf8(key).ok()?.parse().ok()?)))
+}
+
+/// A member of the queue. Members sort by job, line and position.
+pub(super) fn queue_member(job: &Name, line: LineId, position: Position) -> Vec<u8> {
+    [job.as_str().as_bytes(), b":", &line.0.to_be_bytes(), &position.order.to_be_bytes(), position.id.as_bytes()]
         .concat()
 }
 

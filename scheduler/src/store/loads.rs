@@ -5,15 +5,15 @@ use std::{collections::BTreeSet, sync::Arc};
 use futures_util::future::try_join_all;
 use redis::FromRedisValue;
 use tickwheel_common::{
-    Key, Name, Timestamp, input,
+    Name, Timestamp, input,
     job::{Job, JobSpec},
     run::RunId,
 };
 
 use super::{Result, Store, Table, corrupt, keys, parse_names, unpack, unpack_all};
 use crate::{
-    machine::{Load, Loaded, Page, PageRequest, Scan, Scanned, Snapshot},
-    record::{JobRecord, JobState, KeyUse, OpenRun, Position, Receipt, StoredJob},
+    machine::{Found, Load, Loaded, Page, PageRequest, Scan, Scanned, Snapshot},
+    record::{JobRecord, JobState, KeyRef, KeyUse, LineId, OpenRun, Position, Receipt, StoredJob},
 };
 
 const SCAN_PAGE: usize = 2000;
@@ -33,18 +33,28 @@ impl Store {
             meta: unpack_all("partition record", [meta])?.pop().unwrap_or_default(),
             receipts: unpack_all::<Vec<Receipt>>("receipt", receipts)?.concat(),
             jobs: self.jobs(partition, &Vec::from_iter(names)).await?,
+            calendars: self.calendars(partition).await?,
             active,
         })
     }
 
     pub async fn load(&self, partition: u8, load: &Load) -> Result<Loaded> {
-        let (jobs, keys, pages, scans) = tokio::try_join!(
+        let (jobs, keys, timers, pages, timer_pages, scans) = tokio::try_join!(
             self.jobs(partition, &load.jobs),
             self.key_uses(partition, &load.keys),
+            try_join_all(load.timers.iter().map(|(job, keys)| self.timers(job, keys))),
             self.pages(partition, &load.pages),
+            try_join_all(load.timer_pages.iter().map(|request| self.timer_page(request))),
             try_join_all(load.scans.iter().map(|scan| self.scan(partition, scan))),
         )?;
-        Ok(Loaded { jobs, keys: load.keys.iter().cloned().zip(keys).collect(), pages, scans })
+        let keys =
+            load.keys.iter().zip(keys).filter(|(_, uses)| !uses.is_empty()).map(|(key, uses)| (key.clone(), uses));
+        let timers = load
+            .timers
+            .keys()
+            .zip(timers)
+            .flat_map(|(job, timers)| timers.into_iter().map(|(key, timer)| ((job.clone(), key), timer)));
+        Ok(Loaded { jobs, found: Found { keys: keys.collect(), timers: timers.collect() }, pages, timer_pages, scans })
     }
 
     /// One for each name, also for those with nothing stored.
@@ -73,18 +83,14 @@ impl Store {
     async fn add_retired(&self, partition: u8, jobs: &mut [StoredJob]) -> Result<()> {
         let mut wanted = Vec::new();
         for (index, job) in jobs.iter().enumerate() {
-            let revisions = job.state.lines.iter().map(|&(revision, _)| revision);
-            wanted.extend(
-                revisions
-                    .filter(|&revision| job.record.is_none() || revision != job.state.revision)
-                    .map(|revision| (index, revision)),
-            );
+            let lines = job.state.lines.iter().map(|&(line, _)| (index, line));
+            wanted.extend(lines.filter(|(_, line)| job.record.is_none() || line.revision() != job.state.revision));
         }
-        let fields = wanted.iter().map(|&(index, revision)| keys::revision_field(&jobs[index].name, revision));
+        let fields = wanted.iter().map(|&(index, line)| keys::revision_field(&jobs[index].name, line));
         let definitions: Values = self.fields(partition, Table::Revisions, fields.collect()).await?;
-        for ((index, revision), json) in wanted.into_iter().zip(definitions) {
+        for ((index, line), json) in wanted.into_iter().zip(definitions) {
             if let Some(json) = json {
-                jobs[index].retired.push((revision, Arc::new(Job::from_json(&json).map_err(corrupt("job revision"))?)));
+                jobs[index].retired.push((line, Arc::new(Job::from_json(&json).map_err(corrupt("job revision"))?)));
             }
         }
         Ok(())
@@ -109,14 +115,8 @@ impl Store {
     }
 
     /// For each key, its uses in either generation.
-    pub async fn key_uses(&self, partition: u8, keys: &[(Name, Key)]) -> Result<Vec<Vec<KeyUse>>> {
-        let read = |second| {
-            self.fields(
-                partition,
-                Table::Keys { second },
-                keys.iter().map(|(job, key)| keys::key_field(job, key)).collect(),
-            )
-        };
+    pub async fn key_uses(&self, partition: u8, keys: &[KeyRef]) -> Result<Vec<Vec<KeyUse>>> {
+        let read = |second| self.fields(partition, Table::Keys { second }, keys.iter().map(keys::key_field).collect());
         let (first, second): (Values, Values) = tokio::try_join!(read(false), read(true))?;
         first.into_iter().zip(second).map(|(first, second)| unpack_all("idempotency key", [first, second])).collect()
     }
@@ -126,9 +126,9 @@ impl Store {
             return Ok(Vec::new());
         }
         let mut pipeline = redis::pipe();
-        for PageRequest { job, revision, from, count } in requests {
+        for PageRequest { job, line, from, count } in requests {
             let (start, end) =
-                (keys::queue_member(job, *revision, *from), keys::queue_member(job, revision + 1, Position::FIRST));
+                (keys::queue_member(job, *line, *from), keys::queue_member(job, LineId(line.0 + 1), Position::FIRST));
             // One more than was asked for, which is where the next page starts.
             let (start, end, count) = ([b"[", &start[..]].concat(), [b"(", &end[..]].concat(), *count as isize + 1);
             pipeline.zrangebylex_limit(self.keys.table(partition, &Table::Queue), start, end, 0, count);
@@ -175,6 +175,7 @@ fn read_record(name: &Name, json: &[u8]) -> JobRecord {
             ..JobSpec::default()
         };
         let definition = Arc::new(Job::new(spec).expect("the placeholder is valid"));
-        JobRecord { definition, updated_at: Timestamp::default(), owner: None, pause: None, resumed: false }
+        let long_ago = Timestamp::default();
+        JobRecord { definition, created_at: long_ago, updated_at: long_ago, owner: None, pause: None, resumed: false }
     })
 }

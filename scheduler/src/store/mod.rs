@@ -1,5 +1,6 @@
 //! All access to Redis.
 
+mod calendars;
 mod connection;
 mod history;
 mod inbox;
@@ -7,6 +8,7 @@ mod keys;
 mod leases;
 mod loads;
 mod server;
+mod timers;
 mod views;
 mod writes;
 

@@ -3,10 +3,18 @@
 use std::{collections::BTreeMap, io::Write};
 
 use serde::Serialize;
-use tickwheel_common::{Key, Name, Timestamp, api::Refused, job::Job, run::RunId};
+use tickwheel_common::{
+    Key, Name, Timestamp,
+    api::Refused,
+    job::Job,
+    run::{Run, RunId},
+    schedule::Calendars,
+};
 
 use super::keys::{self, Table};
-use crate::record::{ChunkId, JobRecord, JobState, KeyUse, Meta, OpenRun, Position, Receipt, Tier};
+use crate::record::{
+    ChunkId, JobRecord, JobState, KeyRef, KeyUse, LineId, Meta, OpenRun, Position, Receipt, Tier, Timer,
+};
 
 /// How many refused feed entries a partition keeps.
 pub(crate) const REFUSED_KEPT: usize = 256;
@@ -117,8 +125,15 @@ impl Writes {
         }
     }
 
-    pub fn job(&mut self, name: &Name, record: Option<&JobRecord>) {
+    /// `before` is the definition that Redis has.
+    pub fn job(&mut self, name: &Name, before: Option<&Job>, record: Option<&JobRecord>) {
+        for calendar in before.iter().flat_map(|job| job.calendars()) {
+            self.to(Verb::ZRem, Table::CalendarUsers).bytes(format!("{calendar}:{name}"));
+        }
         if let Some(record) = record {
+            for calendar in record.definition.calendars() {
+                self.to(Verb::ZAdd, Table::CalendarUsers).bytes("0").bytes(format!("{calendar}:{name}"));
+            }
             self.to(Verb::HSet, Table::Jobs).bytes(name.as_str()).json(record);
             self.to(Verb::ZAdd, Table::Names).bytes("0").bytes(name.as_str());
         } else {
@@ -134,8 +149,8 @@ impl Writes {
         };
     }
 
-    pub fn retired(&mut self, name: &Name, revision: u32, definition: Option<&Job>) {
-        let field = keys::revision_field(name, revision);
+    pub fn retired(&mut self, name: &Name, line: LineId, definition: Option<&Job>) {
+        let field = keys::revision_field(name, line);
         match definition {
             Some(definition) => self.to(Verb::HSet, Table::Revisions).bytes(field).bytes(definition.source()),
             None => self.to(Verb::HDel, Table::Revisions).bytes(field),
@@ -162,14 +177,14 @@ impl Writes {
         self.to(Verb::HSet, Table::Waiting).bytes(open.run.id.as_bytes()).packed(open);
         self.to(Verb::ZAdd, Table::Queue).bytes("0").bytes(keys::queue_member(
             &open.run.job,
-            open.run.revision,
+            LineId::of(&open.run),
             open.position(),
         ));
     }
 
-    pub fn remove_waiting(&mut self, job: &Name, revision: u32, position: Position) {
+    pub fn remove_waiting(&mut self, job: &Name, line: LineId, position: Position) {
         self.to(Verb::HDel, Table::Waiting).bytes(position.id.as_bytes());
-        self.to(Verb::ZRem, Table::Queue).bytes(keys::queue_member(job, revision, position));
+        self.to(Verb::ZRem, Table::Queue).bytes(keys::queue_member(job, line, position));
     }
 
     pub fn chunk(&mut self, tier: Tier, id: ChunkId, runs: &[u8]) {
@@ -178,6 +193,38 @@ impl Writes {
 
     pub fn drop_chunks_through(&mut self, tier: Tier, last: ChunkId) {
         self.to(Verb::XTrim, Table::History(tier)).bytes("MINID").number(last.0 + 1);
+        if tier == Tier::Failed {
+            self.to(Verb::ZRemRangeByScore, Table::Retried).bytes("-inf").number(last.time().0 - 1);
+        }
+    }
+
+    /// Hides a failed run's record in history, for as long as that is there.
+    pub fn retried(&mut self, failed: &Run, now: Timestamp) {
+        let after_its_chunk = now.max(failed.id.time()).max(failed.finished_at.unwrap_or(now));
+        self.to(Verb::ZAdd, Table::Retried).number(after_its_chunk.0).bytes(keys::retried_member(failed));
+    }
+
+    /// Replaces the pending timer that is stored at `stored_at`, if any, with `timer`, if any.
+    pub fn timer(&mut self, job: &Name, key: &Key, stored_at: Option<Timestamp>, timer: Option<&Timer>) {
+        let (records, order) = (|| Table::Timers(job.clone()), || Table::TimerOrder(job.clone()));
+        if let Some(at) = stored_at {
+            self.to(Verb::ZRem, order()).with(|out| keys::timer_member(at, key.as_str(), out));
+        }
+        if let Some(timer) = timer {
+            self.to(Verb::HSet, records()).bytes(key.as_str()).packed(timer);
+            self.to(Verb::ZAdd, order()).bytes("0").with(|out| keys::timer_member(timer.at, key.as_str(), out));
+        } else if stored_at.is_some() {
+            self.to(Verb::HDel, records()).bytes(key.as_str());
+        }
+    }
+
+    pub fn drop_timers(&mut self, job: &Name) {
+        self.to(Verb::Unlink, Table::Timers(job.clone()));
+        self.to(Verb::Unlink, Table::TimerOrder(job.clone()));
+    }
+
+    pub fn calendars(&mut self, calendars: &Calendars) {
+        self.to(Verb::HSet, Table::Calendars).bytes("revision").number(calendars.revision).bytes("all").json(calendars);
     }
 
     pub fn receipts(&mut self, receipts: &[Receipt]) {
@@ -190,8 +237,14 @@ impl Writes {
         self.to(Verb::ZRemRangeByScore, Table::Receipts).bytes("-inf").number(time.0);
     }
 
-    pub fn key(&mut self, second: bool, job: &Name, key: &Key, used: &KeyUse) {
-        self.to(Verb::HSet, Table::Keys { second }).bytes(keys::key_field(job, key)).packed(used);
+    pub fn key(&mut self, second: bool, key: &KeyRef, used: &KeyUse) {
+        self.to(Verb::HSet, Table::Keys { second }).bytes(keys::key_field(key)).packed(used);
+    }
+
+    pub fn forget_key(&mut self, key: &KeyRef) {
+        for second in [false, true] {
+            self.to(Verb::HDel, Table::Keys { second }).bytes(keys::key_field(key));
+        }
     }
 
     pub fn drop_keys(&mut self, second: bool) {

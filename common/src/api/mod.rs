@@ -1,14 +1,18 @@
 //! The bodies of the HTTP API.
 
+mod schedules;
+mod timers;
+
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
+pub use self::{schedules::*, timers::*};
 use crate::{
     Json, Key, Name, Timestamp,
     input::{Entries, Invalid},
     job::{Job, JobSpec},
     run::{RunId, RunState},
-    schedule::Moment,
+    schedule::{Calendar, Moment},
     text::keywords,
 };
 
@@ -40,10 +44,12 @@ pub struct JobView {
     pub paused: bool,
     /// The operator's pause.
     pub pause: Option<Pause>,
-    /// The first due time that has not become a run.
+    /// When the next run of its schedules is to start.
     pub next_at: Option<Timestamp>,
     /// Runs that wait for a worker, a slot or a retry.
     pub queued: u64,
+    /// Timers that have not fired.
+    pub timers: u64,
     pub last_run: Option<LastRun>,
     pub totals: Totals,
 }
@@ -96,13 +102,18 @@ pub struct RunsQuery {
     pub limit: Option<usize>,
 }
 
-/// Jobs to create or change.
+/// Jobs and calendars to create or change.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-pub struct ApplyRequest<J> {
+pub struct ApplyRequest<J, C> {
     /// Definitions by name.
     #[schema(value_type = std::collections::BTreeMap<String, JobSpec>)]
+    #[serde(default = "Entries::default")]
     pub jobs: Entries<String, J>,
+    /// Calendars by name. They are applied first, and all together.
+    #[schema(value_type = std::collections::BTreeMap<String, Calendar>)]
+    #[serde(default = "Entries::default")]
+    pub calendars: Entries<String, C>,
     /// Marks the jobs as this owner's. Jobs of another owner are refused.
     pub owner: Option<Name>,
     /// Only say what would happen.
@@ -111,7 +122,7 @@ pub struct ApplyRequest<J> {
 }
 
 keywords! {
-    /// What a command did to a job.
+    /// What a command did to a job or a calendar.
     Change {
         Created = "created",
         Updated = "updated",
@@ -121,16 +132,34 @@ keywords! {
     }
 }
 
-/// What became of one job.
+keywords! {
+    /// What a job file defines.
+    Kind {
+        Job = "job",
+        Calendar = "calendar",
+    }
+}
+
+/// What became of one job or calendar.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Applied {
+    pub kind: Kind,
     pub name: Name,
     pub change: Change,
     /// The definition that an update replaces.
-    #[schema(value_type = Option<JobSpec>)]
-    pub before: Option<Job>,
+    #[schema(value_type = Option<Object>)]
+    pub before: Option<Box<serde_json::value::RawValue>>,
+    /// When a changed job's next runs were to start, and when they are now.
+    pub next_before: Vec<Timestamp>,
+    pub next_after: Vec<Timestamp>,
     /// Why it was refused.
     pub error: Option<String>,
+}
+
+impl Applied {
+    pub fn new(kind: Kind, name: Name, change: Change) -> Self {
+        Self { kind, name, change, before: None, next_before: Vec::new(), next_after: Vec::new(), error: None }
+    }
 }
 
 /// Which job a delete may remove.
@@ -140,6 +169,9 @@ pub struct Applied {
 pub struct DeleteQuery {
     /// Only if the job is this owner's.
     pub owner: Option<Name>,
+    /// Even if it has pending timers, which are cancelled.
+    #[serde(default)]
+    pub force: bool,
 }
 
 /// A run to make now.
@@ -158,6 +190,25 @@ pub struct Triggered {
     pub run: RunId,
     /// The key had been used, and this is the run that it made then.
     pub repeated: bool,
+}
+
+/// Which of a job's failed runs to retry.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RetryRequest {
+    /// Only runs scheduled at or after this time.
+    pub since: Option<Moment>,
+    pub key: Option<Key>,
+    /// Only runs that failed no later than this. Default: now.
+    pub failed_by: Option<Timestamp>,
+}
+
+/// How many runs were queued again.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Retried {
+    pub runs: usize,
+    /// There may be more. To go on, repeat the request with this as `failed_by`.
+    pub more_failed_by: Option<Timestamp>,
 }
 
 /// A live worker process.
@@ -194,6 +245,8 @@ pub struct Status {
     pub partitions: u16,
     pub replicas: Vec<ReplicaView>,
     pub workers: usize,
+    /// Whether Redis gave the counts that follow.
+    pub counted: bool,
     pub jobs: u64,
     pub queued: u64,
     pub running: u64,

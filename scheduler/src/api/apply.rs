@@ -1,0 +1,104 @@
+//! Applying the contents of job files.
+
+use std::sync::Arc;
+
+use axum::Json;
+use serde_json::value::{RawValue, to_raw_value};
+use tickwheel_common::{
+    Name, Timestamp,
+    api::{Applied, ApplyRequest, Change, Kind},
+    input,
+    job::{self, Job, JobSpec},
+    schedule::{Calendar, Calendars},
+};
+
+use super::{
+    ApiError, Result,
+    extract::{Body, batch_size},
+};
+use crate::{
+    command::{Action, CalendarEdit, Done, Guard, Outcome},
+    progress::{self, Plan},
+    record::StoredJob,
+    services::Services,
+};
+
+const TIMES_SHOWN: usize = 3;
+
+/// Create or change many jobs and calendars
+///
+/// All are checked before any is applied. Jobs are then applied one by one, and the request is safe to repeat.
+#[utoipa::path(post, path = "/api/v1/apply", operation_id = "apply_jobs", tag = "jobs", request_body = ApplyRequest<JobSpec, Calendar>,
+    responses((status = OK, description = "What became of each calendar, and then of each job", body = Vec<Applied>), ApiError))]
+pub(super) async fn apply(
+    services: Services,
+    Body(request): Body<ApplyRequest<Box<RawValue>, Box<RawValue>>>,
+) -> Result<Json<Vec<Applied>>> {
+    batch_size("jobs", request.jobs.0.len().max(request.calendars.0.len()))?;
+    let mut faults = Vec::new();
+    let edits = job::check_all("calendars", &request.calendars, |json| input::from_json(json).map(Some), &mut faults);
+    let jobs = job::check_all("jobs", &request.jobs, |json| Job::from_json(json).map(Arc::new), &mut faults);
+    if !faults.is_empty() {
+        return Err(faults.into());
+    }
+    let (guard, dry_run) = (Guard { owner: request.owner, respect_owner: true, if_match: None }, request.dry_run);
+    let (before, edit) = (services.store.calendars(0).await?, CalendarEdit { edits, guard: guard.clone() });
+    let names: Vec<_> = edit.edits.iter().map(|(name, _)| name.clone()).collect();
+    let (after, mut changes) = edit.applied_to(&before)?;
+    if !dry_run && !names.is_empty() {
+        changes = services.edit_calendars(edit).await?;
+    }
+    let mut applied = Vec::from_iter(names.into_iter().zip(changes).map(|(name, change)| {
+        let old = before.by_name.get(&name).filter(|_| change == Change::Updated);
+        Applied {
+            before: old.and_then(|old| to_raw_value(&old.definition).ok()),
+            ..Applied::new(Kind::Calendar, name, change)
+        }
+    }));
+
+    let stored = services.store.jobs_by_name(jobs.iter().map(|(name, _)| name.clone())).await?;
+    let context = Context { before, after, dry_run, now: services.commander.now() };
+    let commands = jobs.iter().map(|(name, job)| {
+        services.commander.command(name.clone(), Action::Put { definition: job.clone(), guard: guard.clone(), dry_run })
+    });
+    let outcomes = services.commander.submit(commands.collect()).await;
+    applied.extend(
+        jobs.iter().zip(outcomes).map(|((name, job), outcome)| context.report(name, job, &stored[name], outcome)),
+    );
+    Ok(Json(applied))
+}
+
+struct Context {
+    before: Calendars,
+    after: Calendars,
+    dry_run: bool,
+    now: Timestamp,
+}
+
+impl Context {
+    fn report(&self, name: &Name, job: &Job, stored: &StoredJob, outcome: Outcome) -> Applied {
+        let applied = |change| Applied::new(Kind::Job, name.clone(), change);
+        let refused = |error| Applied { error: Some(error), ..applied(Change::Refused) };
+        let change = match outcome {
+            Ok(Done::Changed(change)) if change != Change::Unchanged => change,
+            Ok(_) => return applied(Change::Unchanged),
+            Err(refusal) => return refused(refusal.message),
+        };
+        let old_progress = stored.progress();
+        let old = stored.record.as_ref().map(|record| Plan { job: &record.definition, progress: &old_progress });
+        if self.dry_run
+            && let Err(error) = progress::check(old, job, Some(&self.after), self.now)
+        {
+            return refused(error);
+        }
+        let next = |plan: Plan<'_>, calendars| {
+            plan.upcoming(name, calendars, self.now, TIMES_SHOWN).into_iter().map(|run| run.start_at).collect()
+        };
+        Applied {
+            before: old.and_then(|old| to_raw_value(old.job).ok()),
+            next_before: old.map(|old| next(old, &self.before)).unwrap_or_default(),
+            next_after: next(Plan { job, progress: &progress::carry_over(old, job, self.now) }, &self.after),
+            ..applied(change)
+        }
+    }
+}

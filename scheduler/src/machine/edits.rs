@@ -1,0 +1,123 @@
+//! Putting, deleting, pausing and resuming jobs.
+
+use std::sync::Arc;
+
+use tickwheel_common::{
+    api::{Change, Pause},
+    job::Job,
+};
+
+use super::{
+    Machine,
+    entry::{Entry, JobKey, Line},
+};
+use crate::{
+    command::{Command, Guard, Refusal, RefusalKind},
+    progress,
+    record::{Backlog, JobRecord, JobState, LineId},
+};
+
+impl Machine {
+    pub(super) fn put(
+        &mut self,
+        key: JobKey,
+        command: &Command,
+        definition: &Arc<Job>,
+        guard: &Guard,
+        dry_run: bool,
+    ) -> Result<Change, Refusal> {
+        let before = self.jobs[key].record.clone();
+        let same_definition = before.as_ref().is_some_and(|before| before.definition == *definition);
+        check(guard, &self.jobs[key], same_definition)?;
+        let owner = guard.owner.clone().or_else(|| before.as_ref()?.owner.clone());
+        if same_definition && before.as_ref().is_some_and(|before| before.owner == owner) {
+            return Ok(Change::Unchanged);
+        }
+        // After a step back of the clock, an edit must not make due times that have already fired.
+        let from =
+            if before.is_some() { self.now.max(self.partition(self.jobs[key].partition).meta.clock) } else { self.now };
+        // A dry run may come with calendars that are not stored, so its caller checks those.
+        let calendars = Some(&**self.calendars(key)).filter(|_| !dry_run);
+        progress::check(self.jobs[key].plan(), definition, calendars, from)
+            .map_err(|why| RefusalKind::Invalid.because(why))?;
+        self.check_store_room()?;
+        let change = if before.is_some() { Change::Updated } else { Change::Created };
+        if dry_run {
+            return Ok(change);
+        }
+
+        self.settle(key, |schedule| progress::keeps(definition, schedule) && !definition.paused);
+        let entry = &mut self.jobs[key];
+        entry.progress = progress::carry_over(entry.plan(), definition, from);
+        if before.is_none() {
+            let revision = entry.state.revision;
+            let incarnation = command.id as u64;
+            entry.state = JobState { incarnation, revision, first_revision: revision + 1, ..JobState::default() };
+        }
+        if !same_definition {
+            entry.state.revision += 1;
+            let line = LineId::new(entry.state.revision, false);
+            entry.lines.push(Line::new(line, definition.clone(), Backlog::default(), false));
+        }
+        let record = JobRecord {
+            definition: definition.clone(),
+            created_at: before.as_ref().map_or(self.now, |before| before.created_at),
+            updated_at: self.now,
+            owner,
+            resumed: definition.paused && before.as_ref().is_some_and(|before| before.resumed),
+            pause: before.and_then(|before| before.pause),
+        };
+        self.replace_record(key, Some(record));
+        Ok(change)
+    }
+
+    pub(super) fn delete(
+        &mut self,
+        key: JobKey,
+        command: &Command,
+        guard: &Guard,
+        force: bool,
+    ) -> Result<Change, Refusal> {
+        let entry = &self.jobs[key];
+        check(guard, entry, false)?;
+        if entry.state.timers > 0 && !force {
+            let (name, timers) = (&entry.name, entry.state.timers);
+            let message = format!("job {name} has pending timers ({timers}); cancel them, or delete it with --force");
+            return Err(RefusalKind::Conflict.because(message));
+        }
+        self.settle(key, |_| false);
+        self.drop_timers(key, command);
+        self.jobs[key].progress.clear();
+        self.replace_record(key, None);
+        Ok(Change::Deleted)
+    }
+
+    pub(super) fn set_pause(&mut self, key: JobKey, pause: Option<Pause>) -> Change {
+        let wanted = |record: &JobRecord| if pause.is_some() { record.pause.is_none() } else { record.is_paused() };
+        let Some(record) = self.jobs[key].record.clone().filter(wanted) else { return Change::Unchanged };
+        self.settle(key, |_| false);
+        let resumed = pause.is_none() && record.definition.paused;
+        self.replace_record(key, Some(JobRecord { resumed, pause, ..record }));
+        Change::Updated
+    }
+
+    fn replace_record(&mut self, key: JobKey, record: Option<JobRecord>) {
+        let entry = &mut self.jobs[key];
+        let before = std::mem::replace(&mut entry.record, record);
+        entry.record_changed.get_or_insert(before.map(|before| before.definition));
+        entry.state_changed = true;
+        self.write_soon(key);
+    }
+}
+
+fn check(guard: &Guard, entry: &Entry, unchanged: bool) -> Result<(), Refusal> {
+    guard.check_owner(entry.record.as_ref().and_then(|record| record.owner.as_ref()), unchanged)?;
+    let matches = |tags: &String| {
+        entry.record.is_some() && tags.split(',').any(|tag| ["*", &entry.state.tag()].contains(&tag.trim()))
+    };
+    if guard.if_match.as_ref().is_some_and(|tags| !matches(tags)) {
+        return Err(RefusalKind::PreconditionFailed
+            .because("the job has changed since it was read; read it again and send its new ETag"));
+    }
+    Ok(())
+}

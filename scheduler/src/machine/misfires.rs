@@ -1,0 +1,100 @@
+//! Runs of a schedule that wait too long for their first attempt, and why they did.
+
+use tickwheel_common::{
+    Span, Timestamp,
+    job::{Job, Misfire, Overlap},
+    run::{Cause, Run, RunId, RunState},
+};
+
+use super::{
+    Machine,
+    entry::{JobKey, Stored, is_unstarted_due},
+};
+use crate::obstacle::Obstacle;
+
+pub(super) fn misfire_reason(job: &Job, obstacle: &Obstacle) -> (Cause, String) {
+    let (limit, policy, why) = (job.misfire_after, job.misfire, obstacle.describe(job, true));
+    (obstacle.cause(), format!("it could not start within {limit} of its time, and misfire is {policy}: {why}"))
+}
+
+/// The time after which the run is late, if it can be.
+fn deadline(run: &Run, job: &Job) -> Option<Timestamp> {
+    is_unstarted_due(run).then(|| run.start_at.unwrap_or(run.scheduled_at) + job.misfire_after)
+}
+
+impl Machine {
+    /// Whether the misfire policy drops a waiting run.
+    pub(super) fn has_misfired(&self, id: RunId) -> bool {
+        let live = &self.runs[&id];
+        let (entry, run) = (&self.jobs[live.job], &live.open.run);
+        let line = entry.line_of(run);
+        let is_late = |run: &Run| deadline(run, &line.job).is_some_and(|deadline| deadline < self.now);
+        let later_run_is_late = || {
+            let mut others = line.window.iter().map(|other| &self.runs[&other.id].open.run);
+            others
+                .any(|other| is_late(other) && other.schedule == run.schedule && other.scheduled_at > run.scheduled_at)
+        };
+        let later_time_is_late = || {
+            entry.pending().filter(|_| entry.is_current(line.id)).any(|(index, due, start)| {
+                let (schedule, limit) = (&line.job.schedules[index], self.now - line.job.misfire_after - (start - due));
+                schedule.name == run.schedule
+                    && schedule.first_kept(self.calendars(live.job), due, limit).is_some_and(|(_, start)| start < limit)
+            })
+        };
+        is_late(run)
+            && match line.job.misfire {
+                Misfire::All => false,
+                Misfire::Skip => true,
+                Misfire::Once => later_run_is_late() || later_time_is_late(),
+            }
+    }
+
+    pub(super) fn end_as_missed(&mut self, id: RunId) {
+        let live = &self.runs[&id];
+        let entry = &self.jobs[live.job];
+        let obstacle = entry.state.obstacle.as_ref().unwrap_or(&Obstacle::Outage);
+        let (cause, reason) = misfire_reason(&entry.line_of(&live.open.run).job, obstacle);
+        self.end_run(id, RunState::Missed, Some(cause), Some(reason));
+    }
+
+    /// Records the misfires at the front of a line that is held up, and sets the wake-up for the next.
+    pub(super) fn drop_misfired(&mut self, key: JobKey, index: usize) {
+        while let Some(first) = self.jobs[key].lines[index].window.front().map(|first| first.id)
+            && self.has_misfired(first)
+        {
+            self.note_obstacle(key);
+            self.end_as_missed(first);
+        }
+        let line = &self.jobs[key].lines[index];
+        let deadlines = line.window.iter().take(2).filter_map(|run| deadline(&self.runs[&run.id].open.run, &line.job));
+        if let Some(next) = deadlines.filter(|&deadline| deadline >= self.now).min() {
+            self.wake(key, next + Span::MILLISECOND);
+        }
+    }
+
+    /// Remembers what holds the job's due runs up, for the record of any that misfires.
+    pub(super) fn note_obstacle(&mut self, key: JobKey) {
+        let entry = &self.jobs[key];
+        let Some(record) = &entry.record else { return };
+        let job = &record.definition;
+        let overlap = (job.overlap != Overlap::Allow).then(|| self.running_run(key)).flatten();
+        let seen = record
+            .pause_reason()
+            .map(Obstacle::Paused)
+            .or(overlap.map(|run| Obstacle::Overlap(Some(run))))
+            .or_else(|| self.fleet.obstacle(&job.group, &job.action.capability(), self.elapsed));
+        let entry = &mut self.jobs[key];
+        if seen.is_some() && seen != entry.state.obstacle {
+            (entry.state.obstacle, entry.state_changed) = (seen, true);
+        }
+    }
+
+    /// Forgets the obstacle when a due time starts without having waited.
+    pub(super) fn clear_obstacle(&mut self, id: RunId) {
+        let live = &self.runs[&id];
+        let entry = &mut self.jobs[live.job];
+        if is_unstarted_due(&live.open.run) && live.stored == Stored::Nowhere {
+            entry.state_changed |= entry.state.obstacle.take().is_some();
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! A job's timers in memory: the earliest of them, and all that differ from what Redis has.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+use tickwheel_common::{Key, Name, Timestamp};
+
+use super::{
+    TimerPage, TimerPageRequest,
+    entry::{LEAST_WINDOW, grown_window},
+};
+use crate::record::{KeyUse, Timer, TimerPosition};
+
+/// Where a key stands.
+#[derive(Clone, Debug)]
+pub(super) enum Standing {
+    Absent,
+    Pending(Timer),
+    Fired(KeyUse),
+}
+
+/// How a key differs from Redis.
+pub(super) struct Changed {
+    /// The time of the pending timer that Redis has.
+    pub stored_at: Option<Timestamp>,
+    /// Redis remembers that the key has fired, which no longer holds.
+    pub stored_as_fired: bool,
+    pub standing: Standing,
+}
+
+pub(super) struct TimerWindow {
+    /// Every pending timer before the horizon.
+    near: BTreeMap<TimerPosition, Timer>,
+    /// `None` means that there are no others.
+    horizon: Option<TimerPosition>,
+    capacity: usize,
+    /// The number and the KiB of the timers of the last page.
+    last_page: (u64, u64),
+    pub changes: HashMap<Key, Changed>,
+    /// Redis still has the timers of a deleted job under this name.
+    pub stale: bool,
+}
+
+impl TimerWindow {
+    pub fn empty() -> Self {
+        Self {
+            near: BTreeMap::new(),
+            horizon: None,
+            capacity: LEAST_WINDOW,
+            last_page: (0, 0),
+            changes: HashMap::default(),
+            stale: false,
+        }
+    }
+
+    /// For stored timers, of which none is before `from`.
+    pub fn over(from: Timestamp) -> Self {
+        Self { horizon: Some((from, None)), ..Self::empty() }
+    }
+
+    /// The time of the next timer, if it is in memory.
+    pub fn first(&self) -> Option<Timestamp> {
+        self.near.first_key_value().map(|(_, timer)| timer.at)
+    }
+
+    /// A time that no timer is before.
+    pub fn earliest(&self) -> Option<Timestamp> {
+        self.first().or(self.horizon.as_ref().map(|&(at, _)| at))
+    }
+
+    /// If there is room for more, the time of the first that is not in memory.
+    pub fn hunger(&self) -> Option<Timestamp> {
+        self.horizon.as_ref().filter(|_| self.near.len() <= self.capacity / 2).map(|&(at, _)| at)
+    }
+
+    /// Takes a key from `before` to `after`.
+    pub fn change(&mut self, key: Key, before: &Standing, after: Standing) {
+        let before_at = if let Standing::Pending(timer) = before { Some(timer.at) } else { None };
+        if let Some(at) = before_at {
+            self.near.remove(&(at, Some(key.clone())));
+        }
+        if let Standing::Pending(timer) = &after {
+            self.keep_if_near(&key, timer);
+        }
+        let stored_as_fired = matches!(before, Standing::Fired(_));
+        let first = Changed { stored_at: before_at, stored_as_fired, standing: Standing::Absent };
+        self.changes.entry(key).or_insert(first).standing = after;
+    }
+
+    fn keep_if_near(&mut self, key: &Key, timer: &Timer) {
+        let position = (timer.at, Some(key.clone()));
+        if self.horizon.as_ref().is_none_or(|horizon| position < *horizon) {
+            self.near.insert(position, timer.clone());
+        }
+        if self.near.len() > self.capacity {
+            self.horizon = self.near.pop_last().map(|(position, _)| position);
+        }
+    }
+
+    /// The next timer, if it is due at `now`.
+    pub fn due(&self, now: Timestamp) -> Option<(Key, Timer)> {
+        let ((_, key), timer) = self.near.first_key_value().filter(|(_, timer)| timer.at <= now)?;
+        Some((key.clone()?, timer.clone()))
+    }
+
+    /// Notes that no timer is left, wherever the horizon stood.
+    pub fn close(&mut self) {
+        self.horizon = None;
+    }
+
+    pub fn page_request(&mut self, job: &Name) -> Option<TimerPageRequest> {
+        let from = self.horizon.clone().filter(|_| !self.stale)?;
+        if self.near.is_empty() {
+            self.capacity = grown_window(self.capacity, self.last_page.0, self.last_page.1);
+        }
+        Some(TimerPageRequest { job: job.clone(), from, count: self.capacity - self.near.len() })
+    }
+
+    pub fn admit(&mut self, page: TimerPage) {
+        // If timers were crowded out meanwhile, the page no longer joins on to the window.
+        if self.stale || self.horizon.as_ref() != Some(&page.request.from) {
+            return;
+        }
+        let kib = |timer: &Timer| 1 + timer.params.as_ref().map_or(0, |params| params.as_str().len() as u64 / 1024);
+        self.last_page = (page.timers.len() as u64, page.timers.iter().map(|(_, timer)| kib(timer)).sum());
+        self.horizon = page.next;
+        let changes = std::mem::take(&mut self.changes);
+        for (key, timer) in page.timers.iter().filter(|(key, _)| !changes.contains_key(key)) {
+            self.keep_if_near(key, timer);
+        }
+        for (key, changed) in &changes {
+            if let Standing::Pending(timer) = &changed.standing {
+                self.keep_if_near(key, timer);
+            }
+        }
+        self.changes = changes;
+    }
+}

@@ -1,0 +1,61 @@
+//! What keeps a run from starting.
+
+use serde::{Deserialize, Serialize};
+use tickwheel_common::{
+    job::Job,
+    run::{Cause, RunId},
+    wire::Capability,
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Obstacle {
+    Outage,
+    /// With the reason, which names who did it.
+    Paused(String),
+    /// Behind this run, if it is known.
+    Overlap(Option<RunId>),
+    NoWorker,
+    NoHandler,
+    Slots,
+}
+
+impl Obstacle {
+    /// Why none of a group's workers can take a run. `able` says for each whether it can.
+    pub fn among(able: impl Iterator<Item = bool>) -> Option<Self> {
+        let mut able = able.peekable();
+        let lack = if able.peek().is_some() { Self::NoHandler } else { Self::NoWorker };
+        (!able.any(|can| can)).then_some(lack)
+    }
+
+    pub fn cause(&self) -> Cause {
+        match self {
+            Self::Outage => Cause::Outage,
+            Self::Paused(_) => Cause::Paused,
+            Self::Overlap(_) => Cause::Overlap,
+            Self::NoWorker => Cause::NoWorker,
+            Self::NoHandler => Cause::NoHandler,
+            Self::Slots => Cause::Limit,
+        }
+    }
+
+    /// In the words for a run of `job` that it holds up now or, with `past`, did.
+    pub fn describe(&self, job: &Job, past: bool) -> String {
+        let (group, needs) = (&job.group, job.action.capability());
+        let (is, can, has) = if past { ("was", "could", "had") } else { ("is", "can", "has") };
+        let fix = match needs {
+            _ if past => String::new(),
+            Capability::Shell => format!("; start `tickwheel worker --group {group} --allow-shell`"),
+            Capability::Http => format!("; start `tickwheel worker --group {group} --allow-http`"),
+            Capability::Handler(_) => "; start one that has it".to_owned(),
+        };
+        match self {
+            Self::Outage => format!("no scheduler {is} firing, in an outage"),
+            Self::Paused(reason) => reason.clone(),
+            Self::Overlap(Some(run)) => format!("run {run} {has} not ended, and overlap is {}", job.overlap),
+            Self::Overlap(None) => format!("an earlier run {has} not ended, and overlap is {}", job.overlap),
+            Self::NoWorker => format!("no worker {is} in group {group} to run {needs}{fix}"),
+            Self::NoHandler => format!("no worker in group {group} {can} run {needs}{fix}"),
+            Self::Slots => format!("every slot in group {group} that {can} run it {is} busy, which is the limit"),
+        }
+    }
+}
