@@ -1,7 +1,5 @@
 //! The HTTP API's own behaviour: tokens, problems, conditions and paging.
 
-use reqwest::Method;
-
 use crate::support::*;
 
 #[tokio::test]

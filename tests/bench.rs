@@ -20,3 +20,9 @@ async fn recurring_sees_every_fire_of_its_window() {
     let line = bench(&["recurring", "10", "--window", "1"]).await;
     assert_eq!((&line["share_fired"], &line["handlers_started"]), (&json!(1.0), &line["results_recorded"]), "{line}");
 }
+
+#[tokio::test]
+async fn the_timers_that_are_not_cancelled_fire_once() {
+    let line = bench(&["timers", "1500"]).await;
+    assert_eq!([&line["handlers_started"], &line["results_recorded"], &line["duplicates"]], [1500, 1500, 0], "{line}");
+}

@@ -6,7 +6,7 @@ use axum::{
     response::Redirect,
     routing::post,
 };
-use reqwest::Method;
+
 use tokio::{net::TcpListener, sync::mpsc};
 
 use crate::support::*;

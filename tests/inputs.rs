@@ -58,7 +58,13 @@ async fn one_key_gives_one_run_through_every_way_in() {
     assert_eq!(call(&nats, "job-0", &[("tickwheel-key", key)], r#"{"n": 2}"#).await, first);
     let again = cluster.cli(&scheduler, &["trigger", "job-0", "--key", key, "--json"]).await.json();
     assert_eq!(again, json!({ "run": first["run"], "repeated": true }));
-    publish(&nats, "job-0", &[("Tickwheel-Key", key)], "").await;
+    publish(&nats, "job-0", &[("Idempotency-Key", key)], "").await;
+    for header in ["Tickwheel-Key", "Idempotency-Key"] {
+        let answer =
+            scheduler.request(Method::POST, "jobs/job-0/trigger").header(header, key.as_bytes()).send().await.unwrap();
+        assert_eq!(answer.json::<Value>().await.unwrap(), again);
+    }
+    assert_has(scheduler.refusal(Method::POST, "jobs/job-0/trigger?key=k", Value::Null, 400).await, "in the body");
     publish(&nats, "job-0", &[], "").await;
     assert_ne!(call(&nats, "job-1", &[("Tickwheel-Key", key)], "").await, first);
     assert_eq!(scheduler.runs_with("job-0", 2, RunState::Succeeded).await.len(), 2);

@@ -3,6 +3,7 @@
 mod api;
 mod bench;
 mod builtin_jobs;
+mod calendars;
 mod cli;
 mod compose;
 mod control;
@@ -11,7 +12,10 @@ mod docs;
 mod inputs;
 mod policies;
 mod protocol;
+mod recovery;
 mod replicas;
+mod schedules;
 mod servers;
 mod support;
+mod timers;
 mod workers;

@@ -1,7 +1,5 @@
 //! Retries, timeouts, overlap, misfires and the bounds on growth.
 
-use reqwest::Method;
-
 use crate::support::*;
 
 const TICK: Span = Span(200);
@@ -125,12 +123,14 @@ async fn a_due_time_that_waited_too_long_for_a_worker_misfires_but_a_trigger_doe
     let job = |policy| json!({ "at": at, "handler": "work", "misfire": policy, "misfire_after": "1s" });
     scheduler.put("once", job("once")).await;
     let triggered = scheduler.start("skip", job("skip")).await;
-    clock_reaches(at + Span(1100)).await;
+    // It is recorded while the worker is still missing.
+    scheduler.runs_with("skip", 1, RunState::Missed).await;
     let _worker = Recorder::start(&cluster, 4);
     assert_eq!(scheduler.ended(triggered).await.state, RunState::Succeeded);
     assert_eq!(scheduler.runs_with("once", 1, RunState::Succeeded).await[0].scheduled_at, at);
     let runs = scheduler.runs_with("skip", 1, RunState::Missed).await;
     assert_has(runs[1].reason.as_ref().unwrap(), "could not start within 1s");
+    assert_eq!(runs[1].cause, Some(Cause::NoWorker));
 }
 
 #[tokio::test]

@@ -86,9 +86,7 @@ impl Engine {
             host: gethostname::gethostname().to_string_lossy().into_owned(),
             pid: std::process::id(),
             version: env!("CARGO_PKG_VERSION").to_owned(),
-            partitions: Vec::new(),
-            garbage: 0,
-            last_garbage: None,
+            ..ReplicaView::default()
         };
         let handle = EngineHandle { calls: own_calls.clone(), health: watched };
         let engine = Self {

@@ -2,9 +2,9 @@
 
 use reqwest::{Method, RequestBuilder};
 use serde::de::DeserializeOwned;
-use tickwheel_common::api::{JobView, Status, Triggered};
+use tickwheel_common::api::{JobView, Status, Triggered, Why};
 
-use super::{Run, RunId, RunState, Value, json, until, until_some};
+use super::{Run, RunId, RunState, Timestamp, Value, json, until, until_some};
 
 #[derive(Clone)]
 pub struct Api {
@@ -100,6 +100,17 @@ impl Api {
         let enough = |runs: &Vec<Run>| runs.iter().filter(|run| run.state == state).count() >= count;
         until_some(&format!("{count} {state} runs of {name}"), async || Some(self.runs(name).await).filter(enough))
             .await
+    }
+
+    /// The problem's detail, given that the request is refused with `status`.
+    pub async fn refusal(&self, method: Method, path: &str, body: Value, status: u16) -> String {
+        let (found, problem) = self.send(method, path, body).await;
+        assert_eq!(found, status, "{path} gave {problem}");
+        problem["detail"].as_str().unwrap().to_owned()
+    }
+
+    pub async fn why(&self, name: &str, at: Timestamp) -> Why {
+        self.get(&format!("jobs/{name}/why?at={at}")).await
     }
 
     pub async fn status(&self) -> Status {

@@ -11,10 +11,11 @@ use std::{
     time::Duration,
 };
 
+pub use reqwest::Method;
 pub use serde_json::{Value, json};
 pub use tickwheel_common::{
     Span, Timestamp,
-    run::{AttemptState, Run, RunId, RunState},
+    run::{AttemptState, Cause, Run, RunId, RunState},
 };
 
 pub use self::{
@@ -54,6 +55,13 @@ pub async fn clock_reaches(time: Timestamp) {
     while Timestamp::now() < time {
         tokio::time::sleep((time - Timestamp::now()).to_duration()).await;
     }
+}
+
+/// The date in UTC, `days` from today. A test that needs today to last starts after midnight if that is near.
+pub async fn date(days: i64) -> String {
+    const DAY: i64 = 86_400_000;
+    clock_reaches(Timestamp((Timestamp::now().0 + 30_000) / DAY * DAY)).await;
+    (Timestamp::now() + Span(days * DAY)).to_string()[..10].to_owned()
 }
 
 /// A path in the project's source.

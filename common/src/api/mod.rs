@@ -257,7 +257,7 @@ pub struct Status {
 }
 
 /// A live scheduler replica.
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct ReplicaView {
     pub id: String,
     pub host: String,

@@ -72,7 +72,9 @@ impl IntoResponse for ApiError {
         let Self { status, detail, errors } = self;
         let title = status.canonical_reason().unwrap_or_default().to_owned();
         let problem = Problem { kind: "about:blank".to_owned(), title, status: status.as_u16(), detail, errors };
-        let mut response = (status, [(header::CONTENT_TYPE, MEDIA_TYPE)], Json(problem)).into_response();
+        // The request's body may be unread, which ends the connection. A client that was not told would use it again.
+        let headers = [(header::CONTENT_TYPE, MEDIA_TYPE), (header::CONNECTION, "close")];
+        let mut response = (status, headers, Json(problem)).into_response();
         if status == StatusCode::UNAUTHORIZED {
             response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }

@@ -8,7 +8,7 @@ use tickwheel_common::{
 
 use super::{
     Machine,
-    entry::{JobKey, Stored, is_unstarted_due},
+    entry::{JobKey, LEAST_WINDOW, Stored, is_unstarted_due},
 };
 use crate::obstacle::Obstacle;
 
@@ -57,17 +57,17 @@ impl Machine {
         self.end_run(id, RunState::Missed, Some(cause), Some(reason));
     }
 
-    /// Records the misfires at the front of a line that is held up, and sets the wake-up for the next.
+    /// Records the misfires near the front of a line that is held up, and sets the wake-up for the next.
     pub(super) fn drop_misfired(&mut self, key: JobKey, index: usize) {
-        while let Some(first) = self.jobs[key].lines[index].window.front().map(|first| first.id)
-            && self.has_misfired(first)
-        {
-            self.note_obstacle(key);
-            self.end_as_missed(first);
-        }
         let line = &self.jobs[key].lines[index];
-        let deadlines = line.window.iter().take(2).filter_map(|run| deadline(&self.runs[&run.id].open.run, &line.job));
-        if let Some(next) = deadlines.filter(|&deadline| deadline >= self.now).min() {
+        let near = || line.window.iter().take(LEAST_WINDOW).map(|run| run.id);
+        let deadlines = near().filter_map(|id| deadline(&self.runs[&id].open.run, &line.job));
+        let next = deadlines.filter(|&deadline| deadline >= self.now).min();
+        for id in near().filter(|&id| self.has_misfired(id)).collect::<Vec<_>>() {
+            self.note_obstacle(key);
+            self.end_as_missed(id);
+        }
+        if let Some(next) = next {
             self.wake(key, next + Span::MILLISECOND);
         }
     }

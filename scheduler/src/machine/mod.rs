@@ -27,6 +27,8 @@ mod misfires;
 mod partition;
 mod queueing;
 mod sharing;
+#[cfg(test)]
+mod tests;
 mod timer_window;
 mod timers;
 mod triggers;

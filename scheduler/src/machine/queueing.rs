@@ -1,7 +1,7 @@
 //! Runs between their creation and their offer: the overlap policy, the lines and their windows.
 
 use tickwheel_common::{
-    job::Overlap,
+    job::{Misfire, Overlap},
     run::{Cause, Run, RunId, RunState},
 };
 
@@ -132,7 +132,8 @@ impl Machine {
             {
                 self.end_run(first.id, RunState::Cancelled, Some(cause), Some(reason));
             }
-            if self.jobs[key].lines[index].stored.unstarted_due > 0 && !self.jobs[key].is_paused() {
+            let (entry, line) = (&self.jobs[key], &self.jobs[key].lines[index]);
+            if line.stored.unstarted_due > 0 && line.job.misfire != Misfire::All && !entry.is_paused() {
                 self.drop_misfired(key, index);
             }
             if self.jobs[key].lines[index].is_hungry() {
