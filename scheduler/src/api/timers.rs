@@ -5,6 +5,7 @@ use tickwheel_common::{
     Key, Name,
     api::{TimerAnswer, TimerOutcome, TimerRequest, TimerState, TimerView, TimersQuery},
     input::Invalid,
+    limits,
     run::{Origin, RunState},
     wire::split_by_size,
 };
@@ -30,11 +31,12 @@ async fn in_batches<T>(
     services: &Services,
     job: &Name,
     items: Vec<T>,
-    (key, size): (fn(&T) -> &Key, fn(&T) -> usize),
+    key: fn(&T) -> &Key,
+    size: fn(&T) -> usize,
     action: fn(Vec<T>) -> Action,
 ) -> Result<Vec<TimerAnswer>> {
     let mut answers = Vec::with_capacity(batch_size("timers", items.len())?);
-    let least_size = tickwheel_common::limits::MESSAGE_BYTES / TIMERS_A_COMMAND;
+    let least_size = limits::MESSAGE_BYTES / TIMERS_A_COMMAND;
     for batch in split_by_size(items, |item| size(item).max(least_size)) {
         let keys: Vec<_> = batch.iter().map(|item| key(item).clone()).collect();
         let outcomes = match services.commander.submit_one(job.clone(), action(batch)).await {
@@ -52,7 +54,7 @@ async fn in_batches<T>(
 }
 
 async fn set_all(services: &Services, job: &Name, timers: Vec<TimerSet>) -> Result<Vec<TimerAnswer>> {
-    in_batches(services, job, timers, (|timer| &timer.key, TimerSet::size), Action::SetTimers).await
+    in_batches(services, job, timers, |timer| &timer.key, TimerSet::size, Action::SetTimers).await
 }
 
 /// Set or move a timer
@@ -116,7 +118,7 @@ pub(super) async fn cancel_many(
     Path(name): Path<Name>,
     Body(keys): Body<Vec<Key>>,
 ) -> Result<Json<Vec<TimerAnswer>>> {
-    in_batches(&services, &name, keys, (|key| key, |key| key.as_str().len()), Action::CancelTimers).await.map(Json)
+    in_batches(&services, &name, keys, |key| key, |key| key.as_str().len(), Action::CancelTimers).await.map(Json)
 }
 
 fn pending((key, timer): (Key, Timer)) -> TimerView {
