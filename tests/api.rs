@@ -39,7 +39,7 @@ async fn bad_requests_get_problems_and_change_nothing() {
         ("PUT", "jobs/job", "{oops", 400, "not valid JSON"),
         ("PUT", "jobs/a.b", r#"{"handler": "work"}"#, 400, "path: the name"),
         ("PUT", "jobs/job", &huge, 413, "over 8 MiB"),
-        ("POST", "apply", r#"{"jobs": {"good": {"shell": "x"}, "bad": {}}}"#, 400, "jobs.bad: the job does nothing"),
+        ("POST", "apply", r#"{"jobs": {"good": {"shell": "x"}, "bad": {}}}"#, 400, "jobs.bad: it does nothing"),
         ("POST", "jobs/job/trigger", &deep, 400, "deeper than 64"),
         ("POST", "jobs/job/trigger", r#"{"key": ""}"#, 400, "key: the key has 0 bytes"),
         ("POST", "jobs/nobody/trigger", "", 404, "no job is named nobody"),

@@ -26,3 +26,10 @@ async fn the_timers_that_are_not_cancelled_fire_once() {
     let line = bench(&["timers", "1500"]).await;
     assert_eq!([&line["handlers_started"], &line["results_recorded"], &line["duplicates"]], [1500, 1500, 0], "{line}");
 }
+
+#[tokio::test]
+async fn each_item_of_the_map_and_each_run_of_each_tenant_starts_once() {
+    assert_eq!(bench(&["map", "300"]).await["handlers_started"], 300);
+    let line = bench(&["tenants", "100"]).await;
+    assert_eq!([&line["handlers_started"], &line["results_recorded"], &line["duplicates"]], [500, 500, 0], "{line}");
+}

@@ -11,7 +11,7 @@ const TICK: Span = Span(200);
 #[tokio::test]
 async fn why_names_what_holds_a_due_time_and_later_what_made_it_miss() {
     let (cluster, scheduler, worker) = Cluster::ready().await;
-    let _small = Recorder::around(tickwheel_worker::Worker::new(cluster.nats_at.nats_url()).group("small").slots(1));
+    let _small = Recorder::around(cluster.library_worker().group("small").slots(1));
     let hog = scheduler.start("hog", json!({ "handler": "work", "group": "small", "params": { "hold": true } })).await;
     scheduler.run_when(hog, |run| run.state == RunState::Running).await;
     let at = Timestamp::now() + Span(1500);
@@ -162,4 +162,30 @@ async fn failed_timers_stay_findable_and_are_retried_once_under_their_ids() {
     let totals = scheduler.job("expire").await.totals;
     assert_eq!((totals.succeeded, totals.failed, worker.starts().len()), (30, 0, 15 * 4 + 15 * 5));
     assert!(scheduler.get::<Vec<Run>>("runs?state=failed").await.is_empty());
+}
+
+#[tokio::test]
+async fn a_schedule_keeps_its_past_when_the_list_around_it_changes() {
+    let (_cluster, scheduler, _worker) = Cluster::ready().await;
+    let backfill = async |crons: &[&str]| {
+        let schedules: Vec<_> = crons.iter().map(|cron| json!({ "cron": cron })).collect();
+        scheduler.put("job", json!({ "schedules": schedules, "handler": "work", "params": { "fail": 1 } })).await;
+        scheduler
+            .call::<Value>(Method::POST, "jobs/job/backfill", json!({ "from": "2025-03-01", "to": "2025-03-01" }))
+            .await
+    };
+    assert_eq!(backfill(&["0 9 * * *", "0 17 * * *"]).await["queued"], 2);
+    assert_eq!(backfill(&["0 6 * * *", "0 9 * * *", "0 17 * * *"]).await["queued"], 1);
+    let failed_at = scheduler.runs_with("job", 3, RunState::Failed).await[0].finished_at;
+    assert_eq!(scheduler.call::<Value>(Method::POST, "jobs/job/retry", json!({ "since": failed_at })).await["runs"], 3);
+
+    scheduler.put("twice", json!({ "every": TICK, "count": 2, "handler": "work" })).await;
+    scheduler.runs_with("twice", 2, RunState::Succeeded).await;
+    let listed = json!({ "schedules": [{ "name": "a", "every": TICK, "count": 2 }], "handler": "work" });
+    assert_has(scheduler.refusal(Method::PUT, "jobs/twice", listed, 400).await, "has made 2 runs");
+    scheduler.put("later", json!({ "every": "1 month", "start": "2098-01-31", "count": 2, "handler": "work" })).await;
+    assert_eq!(
+        scheduler.why("later", Timestamp::MAX - Span::from_secs(400_000_000)).await.due.unwrap().to_string(),
+        "2098-02-28T00:00:00Z"
+    );
 }

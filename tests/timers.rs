@@ -218,3 +218,25 @@ async fn deleting_a_job_with_timers_needs_force_and_leaves_none_to_its_successor
     worker.started(1).await;
     assert!(cluster.ask_redis::<Vec<String>>(&["KEYS", "*:timer*"]).await.is_empty());
 }
+
+#[tokio::test]
+async fn a_cancel_never_overtakes_a_timer_that_jetstream_has_confirmed() {
+    let (cluster, scheduler, _worker) = with_job().await;
+    let nats = cluster.nats_client().await;
+    for key in (0..100).map(|index| index.to_string()) {
+        publish(&nats, "expire", &[("Tickwheel-Key", &key), ("Tickwheel-In", "1h")], "").await;
+        assert_eq!(cancel(&scheduler, [key]).await[0].outcome, TimerOutcome::Cancelled);
+    }
+}
+
+#[tokio::test]
+async fn a_key_that_has_fired_is_remembered_through_a_later_set_and_cancel() {
+    let (_cluster, scheduler, worker) = with_job().await;
+    let first = json!({ "key": "k", "at": "2020-01-01" });
+    set(&scheduler, [first.clone()]).await;
+    let run = worker.started(1).await[0].run;
+    set(&scheduler, [json!({ "key": "k", "in": "1h" })]).await;
+    assert_eq!(set(&scheduler, [first.clone()]).await[0].run, Some(run));
+    assert_eq!(cancel(&scheduler, ["k".to_owned()]).await[0].outcome, TimerOutcome::Cancelled);
+    assert_eq!(set(&scheduler, [first]).await[0].run, Some(run));
+}

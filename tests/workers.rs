@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
-use tickwheel_worker::{Context, NoParams, Result, Worker};
+use tickwheel_worker::{Context, NoParams, Result};
 
 use crate::support::*;
 
@@ -39,7 +39,7 @@ async fn runs_wait_for_a_worker_that_can_run_them_and_say_so() {
     scheduler.sees_workers(2).await;
     assert_has(scheduler.run(id).await.reason.unwrap(), "no worker in group reports can run handler \"work\"");
 
-    let _able = Recorder::around(Worker::new(cluster.nats_at.nats_url()).group("reports").slots(1));
+    let _able = Recorder::around(cluster.library_worker().group("reports").slots(1));
     assert_eq!(scheduler.ended(id).await.state, RunState::Succeeded);
     assert!(elsewhere.starts().is_empty());
     let held = scheduler.trigger("report", json!({ "hold": true })).await;
@@ -120,7 +120,7 @@ async fn results_are_kept_and_a_panic_or_unfit_params_fail_only_the_attempt() {
         assert!(!sum.terms.is_empty(), "nothing to add");
         Ok(sum.terms.iter().sum())
     };
-    let _worker = Recorder::around(Worker::new(cluster.nats_at.nats_url()).slots(1).handler("sum", sum));
+    let _worker = Recorder::around(cluster.library_worker().slots(1).handler("sum", sum));
     let scheduler = cluster.scheduler(&[]).await;
     scheduler.put("sum", json!({ "handler": "sum" })).await;
     let run_with = async |params| scheduler.ended(scheduler.trigger("sum", params).await).await;
@@ -137,7 +137,7 @@ async fn a_handler_that_blocks_every_thread_does_not_stop_heartbeats() {
         std::thread::sleep(Duration::from_millis(3500));
         Ok(())
     };
-    let _worker = Recorder::around(Worker::new(cluster.nats_at.nats_url()).handler("block", block));
+    let _worker = Recorder::around(cluster.library_worker().handler("block", block));
     let scheduler = cluster.scheduler(&[]).await;
     let id = scheduler.start("block", json!({ "handler": "block", "lost_after": "2s", "on_lost": "fail" })).await;
     assert_eq!(attempt_states(&scheduler.ended(id).await), [AttemptState::Succeeded]);
@@ -155,7 +155,7 @@ async fn a_handler_that_watches_for_cancellation_gets_to_wind_down() {
             Ok(std::fs::write(file, "\n")?)
         }
     };
-    let _worker = Recorder::around(Worker::new(cluster.nats_at.nats_url()).handler("careful", careful));
+    let _worker = Recorder::around(cluster.library_worker().handler("careful", careful));
     let scheduler = cluster.scheduler(&[]).await;
     let id = scheduler.start("careful", json!({ "handler": "careful", "timeout": "50ms" })).await;
     assert_eq!(attempt_states(&scheduler.ended(id).await), [AttemptState::TimedOut]);

@@ -22,7 +22,7 @@ use tracing_subscriber::EnvFilter;
 use crate::{
     args::{Cli, Command, Common, LogFormat, Usage},
     client::Client,
-    commands::{apply, calendar, control, dev, export, next, recover, serve, show, timer},
+    commands::{apply, calendar, control, dev, export, logs, next, recover, serve, show, timer},
 };
 
 pub fn main() -> ExitCode {
@@ -64,6 +64,8 @@ async fn run(command: Command, common: &Common) -> Result<()> {
         Command::Timer(command) => timer::run(&client()?, command).await,
         Command::Backfill(args) => recover::backfill(&client()?, args).await,
         Command::Retry(args) => recover::retry(&client()?, args).await,
+        Command::Cancel { run, format } => control::cancel(&client()?, run, format).await,
+        Command::Logs(args) => logs::run(&client()?, args).await,
         Command::Why(args) => recover::why(&client()?, args).await,
         Command::Calendar(command) => calendar::run(&client()?, command).await,
         Command::Jobs(args) => show::jobs(&client()?, args).await,

@@ -156,7 +156,7 @@ impl Server {
 
     /// Asks the server to stop, and kills it if it does not.
     pub async fn stop(mut self) {
-        self.group.terminate();
+        self.group.terminate().await;
         let _killed_on_drop = tokio::time::timeout(STOP_TIMEOUT, self.child.wait()).await;
     }
 }

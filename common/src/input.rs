@@ -46,13 +46,14 @@ pub fn from_json<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, Invalid> 
 }
 
 /// What other schedulers call our fields.
-const SYNONYMS: [(&str, &str); 7] = [
+const SYNONYMS: [(&str, &str); 8] = [
     ("timezone time_zone tz", "zone"),
     ("schedule crontab expression", "cron"),
     ("interval rate fixed_rate", "every"),
     ("command cmd script run", "shell"),
     ("args data payload", "params"),
     ("queue", "group"),
+    ("depends_on needs requires", "after"),
     ("delay", "in"),
 ];
 
@@ -60,7 +61,10 @@ const SYNONYMS: [(&str, &str); 7] = [
 fn explain(cause: &str) -> String {
     let Some(names) = cause.strip_prefix("unknown field `") else {
         let whole_number = "expected a whole number, without quotes";
-        return shorten(cause, 600).replace("expected u32", whole_number).replace("expected u64", whole_number);
+        return shorten(cause, 600)
+            .replace("expected u32", whole_number)
+            .replace("expected u64", whole_number)
+            .replace("expected i32", whole_number);
     };
     let mut names = names.split('`').step_by(2);
     let (unknown, valid) = (names.next().unwrap_or_default(), names.collect::<Vec<_>>());
@@ -184,10 +188,10 @@ macro_rules! optional_fields {
             #[serde(default, skip_serializing_if = "Option::is_none")] pub $field: Option<List<$item>>,
         ] $($rest)*);
     };
-    (@next $head:tt [$($done:tt)*] $(#[$meta:meta])* $field:ident: $type:ident $(<$item:ident>)?, $($rest:tt)*) => {
+    (@next $head:tt [$($done:tt)*] $(#[$meta:meta])* $field:ident: $type:ident $(<$($item:ident),+>)?, $($rest:tt)*) => {
         optional_fields!(@next $head [
             $($done)* $(#[$meta])*
-            #[serde(default, skip_serializing_if = "Option::is_none")] pub $field: Option<$type $(<$item>)?>,
+            #[serde(default, skip_serializing_if = "Option::is_none")] pub $field: Option<$type $(<$($item),+>)?>,
         ] $($rest)*);
     };
     (@next [$($head:tt)*] [$($done:tt)*]) => {

@@ -13,9 +13,14 @@ use crate::limits;
 /// Numbers keep their digits, so an amount or a 128-bit id arrives as it was sent. In JSON it is the value itself,
 /// and in MessagePack a string.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Json(SmolStr);
+pub struct Json<const MOST: usize = { limits::JSON_BYTES }>(SmolStr);
 
-impl Json {
+/// What a handler returns, or the results that a step is given.
+pub type ResultJson = Json<{ limits::RESULT_BYTES }>;
+/// What a job keeps between its runs.
+pub type StateJson = Json<{ limits::STATE_BYTES }>;
+
+impl<const MOST: usize> Json<MOST> {
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -24,20 +29,23 @@ impl Json {
         Self::from_raw(&serde_json::value::to_raw_value(value).map_err(|cause| cause.to_string())?)
     }
 
+    /// The value at a path of keys with dots between them, as its JSON text.
+    pub fn at(&self, path: &str) -> Option<&str> {
+        path.split('.').try_fold(self.as_str(), |text, key| {
+            serde_json::from_str::<BTreeMap<String, &RawValue>>(text).ok()?.remove(key).map(RawValue::get)
+        })
+    }
+
     fn from_raw(raw: &RawValue) -> Result<Self, String> {
-        let too_large = |bytes| {
-            format!(
-                "the JSON has {bytes} bytes and the limit is {}; store it elsewhere and pass its id",
-                limits::JSON_BYTES
-            )
-        };
+        let too_large =
+            |bytes| format!("the JSON has {bytes} bytes and the limit is {MOST}; store it elsewhere and pass its id");
         // Indentation does not count, but cannot excuse everything: each level of nesting reads the text again.
-        if raw.get().len() > 8 * limits::JSON_BYTES {
+        if raw.get().len() > 8 * MOST {
             return Err(too_large(raw.get().len()));
         }
         let mut text = String::with_capacity(raw.get().len());
         write_canonical(raw, limits::JSON_DEPTH, &mut text).map_err(|cause| cause.to_string())?;
-        if text.len() > limits::JSON_BYTES { Err(too_large(text.len())) } else { Ok(Self(text.into())) }
+        if text.len() > MOST { Err(too_large(text.len())) } else { Ok(Self(text.into())) }
     }
 }
 
@@ -72,13 +80,13 @@ fn write_canonical(raw: &RawValue, depth_left: usize, out: &mut String) -> serde
     Ok(())
 }
 
-impl fmt::Display for Json {
+impl<const MOST: usize> fmt::Display for Json<MOST> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
     }
 }
 
-impl FromStr for Json {
+impl<const MOST: usize> FromStr for Json<MOST> {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -88,7 +96,7 @@ impl FromStr for Json {
     }
 }
 
-impl Serialize for Json {
+impl<const MOST: usize> Serialize for Json<MOST> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         if serializer.is_human_readable() {
             serde_json::from_str::<&RawValue>(&self.0).map_err(S::Error::custom)?.serialize(serializer)
@@ -98,7 +106,7 @@ impl Serialize for Json {
     }
 }
 
-impl<'de> Deserialize<'de> for Json {
+impl<'de, const MOST: usize> Deserialize<'de> for Json<MOST> {
     /// MessagePack is not checked again: it comes from our own store or from a scheduler, which checked it at the door.
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         if deserializer.is_human_readable() {
@@ -110,10 +118,10 @@ impl<'de> Deserialize<'de> for Json {
 }
 
 #[cfg(feature = "jobs")]
-impl utoipa::ToSchema for Json {}
+impl<const MOST: usize> utoipa::ToSchema for Json<MOST> {}
 
 #[cfg(feature = "jobs")]
-impl utoipa::PartialSchema for Json {
+impl<const MOST: usize> utoipa::PartialSchema for Json<MOST> {
     fn schema() -> utoipa::openapi::RefOr<utoipa::openapi::Schema> {
         use utoipa::openapi::{ObjectBuilder, schema::SchemaType};
         ObjectBuilder::new().schema_type(SchemaType::AnyValue).description(Some("any JSON value")).into()

@@ -1,8 +1,10 @@
 //! What tickwheel's schedulers, workers and clients agree on: names, times, runs, the wire protocol and, with the
 //! `jobs` feature, job definitions, schedules and the HTTP API's types.
 
+pub mod action;
 mod json;
 pub mod limits;
+pub mod logs;
 mod name;
 pub mod nats;
 pub mod net;
@@ -21,7 +23,7 @@ pub mod job;
 #[cfg(feature = "jobs")]
 pub mod schedule;
 
-pub use json::Json;
+pub use json::{Json, ResultJson, StateJson};
 pub use name::{Key, Name};
 pub use text::shorten;
 pub use time::{Span, Timestamp};

@@ -4,8 +4,18 @@
 pub const NAME_BYTES: usize = 128;
 /// The longest idempotency key.
 pub const KEY_BYTES: usize = 256;
-/// The largest params or result, as compact JSON.
+/// The largest params or item of a map, as compact JSON.
 pub const JSON_BYTES: usize = 64 * 1024;
+/// The largest result, and the most results that a step is given. With the rest of a grant it fits a NATS message.
+pub const RESULT_BYTES: usize = 640 * 1024;
+/// The largest saved state of a job.
+pub const STATE_BYTES: usize = 16 * 1024;
+/// The most steps of one job, and the most jobs that it triggers.
+pub const STEPS: usize = 100;
+/// The most tasks of one run.
+pub const TASKS: usize = 50_000;
+/// The results of all tasks of one run.
+pub const TASK_RESULTS_BYTES: usize = 16 * 1024 * 1024;
 /// The deepest nesting of params or a result.
 pub const JSON_DEPTH: usize = 64;
 /// The largest job definition, as compact JSON.
@@ -22,7 +32,7 @@ pub const SLOTS: u32 = 10_000;
 pub const BODY_BYTES: usize = 8 * 1024 * 1024;
 /// The most items in one bulk request or one page of a listing.
 pub const BATCH_ITEMS: usize = 10_000;
-/// Batches are split at this size, which leaves one more item room under the 1 MiB that NATS allows.
+/// Batches are split at this size, well under the 1 MiB that NATS allows. A larger item goes alone.
 pub const MESSAGE_BYTES: usize = 512 * 1024;
 /// The most schedules of one job.
 pub const SCHEDULES: usize = 100;

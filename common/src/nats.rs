@@ -53,6 +53,16 @@ impl Subjects {
         format!("{}.command.{replica:016x}", self.0)
     }
 
+    /// Logs, to any one replica.
+    pub fn log(&self) -> String {
+        format!("{}.log", self.0)
+    }
+
+    /// What happens to the runs of a job that asks for events.
+    pub fn event(&self, job: &Name, event: &str) -> String {
+        format!("{}.event.{job}.{event}", self.0)
+    }
+
     /// Replicas' signs of life.
     pub fn beacon(&self) -> String {
         format!("{}.beacon", self.0)

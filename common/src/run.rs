@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use smol_str::SmolStr;
 
 use crate::{
-    Json, Key, Name, Timestamp, shorten,
+    Json, Key, Name, ResultJson, Timestamp, shorten,
     text::{keywords, parse_str, string_schema},
 };
 
@@ -25,6 +25,16 @@ impl RunId {
     pub fn derive(time: Timestamp, partition: u8, incarnation: u64, cause: u128) -> Self {
         let hash = xxhash_rust::xxh3::xxh3_128_with_seed(&(cause ^ time.0 as u128).to_be_bytes(), incarnation);
         Self(((time.0 as u128) << 80 | u128::from(partition) << 72 | hash >> 56).to_be_bytes())
+    }
+
+    /// The id under which one of this run's tasks is offered and claimed.
+    pub fn task(self, step: u16, shard: u32) -> Self {
+        Self::derive(
+            self.time(),
+            self.partition(),
+            u64::from(step) << 32 | u64::from(shard),
+            u128::from_be_bytes(self.0),
+        )
     }
 
     pub fn partition(self) -> u8 {
@@ -116,6 +126,8 @@ keywords! {
         TimedOut = "timed_out",
         /// Its worker went silent or shut down, so the outcome is unknown.
         Lost = "lost",
+/// The handler asked to be run again later, which uses up no retry.
+Deferred = "deferred",
     }
 }
 
@@ -126,6 +138,8 @@ keywords! {
         Trigger = "trigger",
         Timer = "timer",
         Backfill = "backfill",
+/// Another job's `on_success` or `on_failure`.
+Parent = "parent",
     }
 }
 
@@ -139,11 +153,13 @@ keywords! {
         NoWorker = "no_worker",
         /// The group has workers, but none that can run the job.
         NoHandler = "no_handler",
-        /// Every slot was busy, or a queue was full.
+        /// Every slot was busy, a queue was full, or `concurrency` or `rate` was reached.
         Limit = "limit",
         /// No scheduler was firing.
         Outage = "outage",
         Deleted = "deleted",
+/// Someone cancelled the run.
+Cancelled = "cancelled",
         /// Its time to start has not come, or has only just.
         Pending = "pending",
         /// The job had no such due time.
@@ -168,9 +184,11 @@ pub struct Run {
     pub key: Option<Key>,
     /// The params of its trigger, timer or schedule, which replace the job's.
     pub params: Option<Json>,
+    /// Of a run with steps or shards, one for each time that it was started; each task has its own.
     pub attempts: Vec<Attempt>,
     /// What the handler returned.
-    pub result: Option<Json>,
+    #[cfg_attr(feature = "jobs", schema(value_type = Option<Object>))]
+    pub result: Option<ResultJson>,
     /// Why the run waits, or why it ended without success.
     pub reason: Option<String>,
     /// How many due times the record stands for.
@@ -183,6 +201,45 @@ pub struct Run {
     pub start_at: Option<Timestamp>,
     /// Why it waits, was moved, or did not run.
     pub cause: Option<Cause>,
+    /// The run whose end triggered it.
+    pub parent: Option<RunId>,
+    /// How far each step has got. A sharded run has one, with no name.
+    pub steps: Vec<StepProgress>,
+    /// Its shards, steps and items. A listing leaves them out.
+    pub tasks: Vec<Task>,
+}
+
+impl Run {
+    /// The number of its latest attempt, or 0. The record of a run that was deferred very often has only some.
+    pub fn last_attempt(&self) -> u32 {
+        self.attempts.last().map_or(0, |last| last.number)
+    }
+}
+
+/// A step of a run, or all its shards.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "jobs", derive(utoipa::ToSchema))]
+pub struct StepProgress {
+    pub name: Option<Name>,
+    /// It is `queued` until the steps before it have succeeded, and `skipped` if they do not.
+    pub state: RunState,
+    pub tasks: u32,
+    pub ended: u32,
+    pub succeeded: u32,
+}
+
+/// One shard, step or item of a run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "jobs", derive(utoipa::ToSchema))]
+pub struct Task {
+    pub step: Option<Name>,
+    /// Its position among the shards, or among the items of a map.
+    pub shard: u32,
+    pub state: RunState,
+    pub attempts: Vec<Attempt>,
+    #[cfg_attr(feature = "jobs", schema(value_type = Option<Object>))]
+    pub result: Option<ResultJson>,
+    pub reason: Option<String>,
 }
 
 /// One start of a run's handler.
@@ -197,6 +254,12 @@ pub struct Attempt {
     pub started_at: Timestamp,
     pub finished_at: Option<Timestamp>,
     pub error: Option<String>,
+}
+
+impl Attempt {
+    pub fn begun(number: u32, worker: SmolStr, started_at: Timestamp) -> Self {
+        Self { number, state: AttemptState::Running, worker, started_at, finished_at: None, error: None }
+    }
 }
 
 #[cfg(test)]

@@ -137,10 +137,16 @@ impl FromStr for Span {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let wrong = |cause: &str| format!("the duration {:?} {cause}", shorten(text, 40));
+        // In ISO 8601, as Java writes durations, `M` after `T` is minutes.
+        if let Some(clock_part) = text.trim().strip_prefix("PT") {
+            return clock_part.to_lowercase().parse();
+        }
         for unit in text.split(|c: char| !c.is_alphabetic()) {
             let lower = unit.to_lowercase();
             if unit == "M" {
-                return Err(wrong("is ambiguous, as `M` may be minutes or months; write `m` for minutes, or use days"));
+                return Err(wrong(
+                    "is ambiguous, as `M` may be minutes or months; write `m` for minutes, or `month` in an `every`",
+                ));
             }
             if lower.starts_with("mo") || lower.starts_with('y') {
                 return Err(wrong("has no fixed length, as months and years vary; write it in days"));
@@ -167,7 +173,7 @@ mod tests {
 
     #[test]
     fn durations_are_read_as_people_write_them() {
-        for text in ["90m", "1h30m", "1H 30MIN", "1.5h", " 1 hour, 30 minutes ", "5400 Seconds"] {
+        for text in ["90m", "1h30m", "1H 30MIN", "1.5h", "PT1H30M", " 1 hour, 30 minutes ", "5400 Seconds"] {
             assert_eq!(text.parse(), Ok(Span::from_secs(5400)), "{text}");
         }
     }

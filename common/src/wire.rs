@@ -4,7 +4,9 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use smol_str::SmolStr;
 
 use crate::{
-    Json, Key, Name, Timestamp, limits,
+    Json, Key, Name, ResultJson, StateJson, Timestamp,
+    action::{Action, Capability},
+    limits,
     run::{AttemptState, RunId},
     text::keywords,
 };
@@ -45,7 +47,7 @@ pub fn split_by_size<T>(items: Vec<T>, size: impl Fn(&T) -> usize) -> Vec<Vec<T>
     }
     let (mut batches, mut batch, mut bytes) = (Vec::new(), Vec::new(), 0);
     for item in items {
-        if bytes > limits::MESSAGE_BYTES {
+        if bytes > 0 && bytes + size(&item) > limits::MESSAGE_BYTES {
             batches.push(std::mem::take(&mut batch));
             bytes = 0;
         }
@@ -54,56 +56,6 @@ pub fn split_by_size<T>(items: Vec<T>, size: impl Fn(&T) -> usize) -> Vec<Vec<T>
     }
     batches.push(batch);
     batches
-}
-
-/// What a worker must have to take a run.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Capability {
-    Handler(SmolStr),
-    Shell,
-    Http,
-}
-
-impl std::fmt::Display for Capability {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Handler(name) => write!(f, "handler {name:?}"),
-            Self::Shell => f.write_str("shell jobs"),
-            Self::Http => f.write_str("HTTP jobs"),
-        }
-    }
-}
-
-/// What a run does.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Action {
-    Handler(SmolStr),
-    Shell { command: SmolStr },
-    Http { url: SmolStr, method: Method },
-}
-
-impl Action {
-    pub fn capability(&self) -> Capability {
-        match self {
-            Self::Handler(name) => Capability::Handler(name.clone()),
-            Self::Shell { .. } => Capability::Shell,
-            Self::Http { .. } => Capability::Http,
-        }
-    }
-}
-
-keywords! {
-    /// The method of an HTTP job.
-    Method {
-        Get = "GET",
-        Head = "HEAD",
-        Post = "POST",
-        Put = "PUT",
-        Patch = "PATCH",
-        Delete = "DELETE",
-    }
 }
 
 /// A scheduler's message to workers.
@@ -154,16 +106,42 @@ pub struct Grant {
     pub key: Option<Key>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub timeout_ms: Option<u64>,
+    /// What the job has saved.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub state: Option<StateJson>,
+    /// The run whose `on_success` or `on_failure` made this one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent: Option<RunId>,
+    /// Set if what was claimed is one of several tasks of a run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub task: Option<Box<TaskGrant>>,
+}
+
+/// Which task of which run a grant is for.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TaskGrant {
+    pub run: RunId,
+    pub step: Option<Name>,
+    /// Its position among the shards, or among the items of a map, and their number.
+    pub shard: u32,
+    pub shards: u32,
+    pub item: Option<Json>,
+    /// The results of the steps that it comes after, by name.
+    pub inputs: Option<ResultJson>,
 }
 
 impl Grant {
     /// At least the encoded size.
     pub fn size(&self) -> usize {
-        let action = match &self.action {
-            Action::Handler(text) | Action::Shell { command: text } | Action::Http { url: text, .. } => text.len(),
-        };
-        let key = self.key.as_ref().map_or(0, |key| key.as_str().len());
-        160 + self.job.as_str().len() + action + key + self.params.as_ref().map_or(0, |params| params.as_str().len())
+        let (item, inputs) = self.task.as_ref().map_or((None, None), |task| (task.item.as_ref(), task.inputs.as_ref()));
+        let texts = [
+            self.key.as_ref().map(Key::as_str),
+            self.params.as_ref().map(Json::as_str),
+            self.state.as_ref().map(Json::as_str),
+            item.map(Json::as_str),
+            inputs.map(Json::as_str),
+        ];
+        500 + self.action.size() + texts.into_iter().flatten().map(str::len).sum::<usize>()
     }
 }
 
@@ -227,12 +205,25 @@ pub struct Finish {
     /// When it ended, on the worker's clock.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ended: Option<u64>,
+    /// The job's new saved state, as JSON text.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub save: Option<String>,
+    /// The next attempt should start no sooner than this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wait_ms: Option<u64>,
+    /// Another attempt would fail too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub for_good: bool,
 }
 
 impl Finish {
+    pub fn new(run: RunId, token: Token, state: AttemptState) -> Self {
+        Self { run, token, state, error: None, result: None, ended: None, save: None, wait_ms: None, for_good: false }
+    }
+
     /// At least the encoded size.
     pub fn size(&self) -> usize {
-        100 + self.error.as_ref().map_or(0, String::len) + self.result.as_ref().map_or(0, String::len)
+        140 + [&self.error, &self.result, &self.save].into_iter().flatten().map(String::len).sum::<usize>()
     }
 }
 
@@ -279,7 +270,7 @@ mod tests {
     #[test]
     fn batches_fit_a_message_and_keep_their_order() {
         let batches = split_by_size((0..20).collect(), |_| 200_000);
-        assert!(batches.iter().all(|batch| batch.len() <= 3));
+        assert!(batches.iter().all(|batch| batch.len() == 2));
         assert_eq!(batches.concat(), (0..20).collect::<Vec<_>>());
     }
 }

@@ -8,9 +8,12 @@ use tickwheel_common::{
     api::{Change, TimerOutcome, TimerRequest, Triggered},
     input::Invalid,
     job::Job,
+    limits,
     run::{Run, RunId},
     schedule::{Calendar, Calendars, Moment},
 };
+
+use crate::record::ChildTrigger;
 
 /// Commands for one partition. They are carried out in order, and answered after their commit.
 #[derive(Debug, Serialize, Deserialize)]
@@ -96,6 +99,8 @@ pub(crate) enum Action {
     },
     /// Queues a failed run again, as history has it.
     Retry(Box<Run>),
+    Cancel(RunId),
+    Child(ChildTrigger),
     /// A feed entry that could not be read. It is only recorded.
     Reject {
         error: String,
@@ -187,7 +192,12 @@ impl Command {
             Action::SetTimers(timers) => timers.iter().map(TimerSet::size).sum(),
             Action::CancelTimers(keys) => keys.iter().map(|key| 3 + key.as_str().len()).sum(),
             Action::Retry(run) => rmp_serde::to_vec_named(run).map_or(0, |bytes| bytes.len()),
-            Action::Delete { .. } | Action::Pause { .. } | Action::Resume | Action::Backfill { .. } => 0,
+            Action::Child(child) => child.ancestors.len() * (3 + limits::NAME_BYTES),
+            Action::Delete { .. }
+            | Action::Pause { .. }
+            | Action::Resume
+            | Action::Backfill { .. }
+            | Action::Cancel(_) => 0,
         }
     }
 }

@@ -9,10 +9,11 @@ use tickwheel_common::{
     nats::Subjects,
     wire::{self, ProcessId, split_by_size},
 };
+use tokio::sync::mpsc;
 
 use crate::{
     command::{Action, CalendarCommand, Command, Outcome, Refusal, RefusalKind, Reply, Request},
-    engine::EngineHandle,
+    engine::{Delivery, EngineHandle},
     machine::Input,
 };
 
@@ -117,6 +118,19 @@ impl Commander {
     async fn forward(&self, holder: ProcessId, request: &Request) -> Option<Reply> {
         let asking = self.nats.request(self.subjects.command(holder), wire::encode(request).into());
         wire::decode(&tokio::time::timeout(FORWARD_TIMEOUT, asking).await.ok()?.ok()?.payload).ok()
+    }
+
+    /// Takes the triggers that this replica's partitions owe to the partitions of their jobs.
+    pub async fn deliver_triggers(self, mut deliveries: mpsc::UnboundedReceiver<Delivery>) -> anyhow::Result<()> {
+        let deliver = async |(partition, triggers): Delivery| {
+            let commands =
+                triggers.iter().map(|trigger| self.command(trigger.job.clone(), Action::Child(trigger.clone())));
+            let outcomes = self.submit(commands.collect()).await;
+            self.engine.tell(Input::Delivered(partition, triggers.into_iter().zip(outcomes).collect()));
+        };
+        futures_util::stream::poll_fn(|context| deliveries.poll_recv(context)).for_each_concurrent(None, deliver).await;
+        // The engine has stopped, and says why itself.
+        std::future::pending().await
     }
 
     /// Carries out the requests that other replicas forward.

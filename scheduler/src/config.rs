@@ -35,6 +35,9 @@ pub struct Tuning {
     pub history_bytes: u64,
     /// How many runs of one job may wait before its triggers are refused. Each KiB of params counts as one more.
     pub max_queued: u64,
+    /// The memory in Redis for logs, over all partitions, and how long a log is kept after its last line.
+    pub log_bytes: u64,
+    pub log_age: Duration,
     /// How many timers of one job may be pending.
     pub max_timers: u64,
 }
@@ -48,6 +51,8 @@ impl Default for Tuning {
             history_bytes: 256 << 20,
             max_queued: 100_000,
             max_timers: 50_000_000,
+            log_bytes: 256 << 20,
+            log_age: Duration::from_secs(7 * 86_400),
         }
     }
 }

@@ -23,6 +23,7 @@ use crate::{
     Config,
     command::{Reply, Request},
     machine::{Audience, Health, Input, Inspection, Machine, Output, Survey, Ticket},
+    record::ChildTrigger,
     store::{Store, StoreError},
 };
 
@@ -36,6 +37,9 @@ enum Call {
     /// The namespace is no longer the one that this replica started on.
     Fail(anyhow::Error),
 }
+
+/// Triggers from the outbox of a partition.
+pub(crate) type Delivery = (u8, Vec<ChildTrigger>);
 
 /// Reaches the engine from other threads.
 #[derive(Clone)]
@@ -74,12 +78,18 @@ pub(crate) struct Engine {
     calls: mpsc::UnboundedReceiver<Call>,
     own_calls: mpsc::UnboundedSender<Call>,
     health: watch::Sender<Health>,
+    deliveries: mpsc::UnboundedSender<Delivery>,
     tickets: HashMap<Ticket, oneshot::Sender<Reply>>,
     last_ticket: Ticket,
 }
 
 impl Engine {
-    pub fn new(id: ProcessId, config: &Config, partitions: u16) -> (Self, EngineHandle) {
+    pub fn new(
+        id: ProcessId,
+        config: &Config,
+        partitions: u16,
+        deliveries: mpsc::UnboundedSender<Delivery>,
+    ) -> (Self, EngineHandle) {
         let ((own_calls, calls), (health, watched)) = (mpsc::unbounded_channel(), watch::channel(Health::default()));
         let view = ReplicaView {
             id: format!("{id:016x}"),
@@ -99,6 +109,7 @@ impl Engine {
             calls,
             own_calls,
             health,
+            deliveries,
             tickets: HashMap::default(),
             last_ticket: 0,
         };
@@ -180,6 +191,8 @@ impl Engine {
                 };
                 publish(nats, subject, wire::encode(&orders)).await;
             }
+            Output::Event(job, event, body) => publish(nats, self.subjects.event(&job, event), body).await,
+            Output::Deliver(partition, triggers) => drop(self.deliveries.send((partition, triggers))),
             Output::Beacon(beacon) => publish(nats, self.subjects.beacon(), wire::encode(&beacon)).await,
             Output::Reply(ticket, reply) => drop(self.tickets.remove(&ticket).map(|caller| caller.send(reply))),
             Output::Survey { willing, valid_for, partitions } => {

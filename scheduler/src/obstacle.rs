@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 use tickwheel_common::{
+    action::Capability,
     job::Job,
     run::{Cause, RunId},
-    wire::Capability,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -17,6 +17,8 @@ pub(crate) enum Obstacle {
     NoWorker,
     NoHandler,
     Slots,
+    /// `concurrency` or `rate`.
+    Limit,
 }
 
 impl Obstacle {
@@ -34,7 +36,7 @@ impl Obstacle {
             Self::Overlap(_) => Cause::Overlap,
             Self::NoWorker => Cause::NoWorker,
             Self::NoHandler => Cause::NoHandler,
-            Self::Slots => Cause::Limit,
+            Self::Slots | Self::Limit => Cause::Limit,
         }
     }
 
@@ -42,6 +44,7 @@ impl Obstacle {
     pub fn describe(&self, job: &Job, past: bool) -> String {
         let (group, needs) = (&job.group, job.action.capability());
         let (is, can, has) = if past { ("was", "could", "had") } else { ("is", "can", "has") };
+        let named = job.worker.as_ref().map(|name| format!(" named {name}")).unwrap_or_default();
         let fix = match needs {
             _ if past => String::new(),
             Capability::Shell => format!("; start `tickwheel worker --group {group} --allow-shell`"),
@@ -53,8 +56,9 @@ impl Obstacle {
             Self::Paused(reason) => reason.clone(),
             Self::Overlap(Some(run)) => format!("run {run} {has} not ended, and overlap is {}", job.overlap),
             Self::Overlap(None) => format!("an earlier run {has} not ended, and overlap is {}", job.overlap),
-            Self::NoWorker => format!("no worker {is} in group {group} to run {needs}{fix}"),
-            Self::NoHandler => format!("no worker in group {group} {can} run {needs}{fix}"),
+            Self::Limit => format!("the job {is} at its limit of concurrency or rate"),
+            Self::NoWorker => format!("no worker{named} {is} in group {group} to run {needs}{fix}"),
+            Self::NoHandler => format!("no worker{named} in group {group} {can} run {needs}{fix}"),
             Self::Slots => format!("every slot in group {group} that {can} run it {is} busy, which is the limit"),
         }
     }

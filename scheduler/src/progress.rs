@@ -20,6 +20,13 @@ pub(crate) struct Progress {
 }
 
 impl Progress {
+    /// The due times that will make runs, each with the time to which it is moved, or its own.
+    pub fn ahead(self, schedule: &Schedule, calendars: &Calendars) -> impl Iterator<Item = (Timestamp, Timestamp)> {
+        let kept = |due| schedule.first_kept(calendars, due, Timestamp::MAX);
+        let left = schedule.count.map_or(usize::MAX, |count| count.saturating_sub(self.made) as usize);
+        std::iter::successors(self.due.and_then(kept), move |&(due, _)| kept(schedule.next(due)?)).take(left)
+    }
+
     /// Sets the next due time, unless the schedule is over by then.
     pub fn move_to(&mut self, schedule: &Schedule, due: Option<Timestamp>) {
         let has_runs_left = schedule.count.is_none_or(|count| self.made < count);
@@ -43,15 +50,13 @@ impl<'a> Plan<'a> {
     pub fn upcoming(self, name: &Name, calendars: &Calendars, now: Timestamp, count: usize) -> Vec<Upcoming> {
         let mut all = Vec::new();
         for (schedule, progress) in self.entries() {
-            let kept = |due| schedule.first_kept(calendars, due, Timestamp::MAX);
             let passed = now - schedule.spread(name);
             let first = progress.due.and_then(|due| match schedule.fixed_delay() {
                 None if due <= passed => schedule.next(passed),
                 _ => Some(due.max(passed)),
             });
-            let times = std::iter::successors(first.and_then(kept), |&(due, _)| kept(schedule.next(due)?));
-            let left = schedule.count.map_or(u64::MAX, |count| count.saturating_sub(progress.made));
-            all.extend(times.take(left.min(count as u64) as usize).map(|(due, start)| Upcoming {
+            let times = Progress { due: first, ..progress }.ahead(schedule, calendars);
+            all.extend(times.take(count).map(|(due, start)| Upcoming {
                 scheduled_at: due,
                 start_at: start + schedule.spread(name),
                 schedule: schedule.name.clone(),
@@ -71,7 +76,13 @@ pub(crate) fn keeps(job: &Job, schedule: &Schedule) -> bool {
 /// The progress of `job` when it replaces `before` at `now`. Nothing new is due before then.
 pub(crate) fn carry_over(before: Option<Plan<'_>>, job: &Job, now: Timestamp) -> Vec<Progress> {
     let carry = |schedule: &Schedule| {
-        let earlier = before.and_then(|before| before.entries().find(|(earlier, _)| earlier.name == schedule.name));
+        let is_renamed = |earlier: &Schedule| {
+            earlier.rule == schedule.rule && job.schedules.iter().all(|own| own.name != earlier.name)
+        };
+        let earlier = before.and_then(|before| {
+            let same_name = before.entries().find(|(earlier, _)| earlier.name == schedule.name);
+            same_name.or_else(|| before.entries().find(|(earlier, _)| is_renamed(earlier)))
+        });
         let (mut progress, mut first_of_delay) = (Progress::default(), Some(now));
         if let Some((earlier, old)) = earlier {
             if earlier.has_times_of(schedule) {

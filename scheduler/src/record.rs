@@ -3,11 +3,14 @@
 //! [`JobRecord`] is JSON, for people to read. The rest is MessagePack written by position, so a new field goes last
 //! and has a default; any other change needs a new [`FORMAT`] and a migration.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+};
 
 use serde::{Deserialize, Serialize};
 use tickwheel_common::{
-    Json, Key, Name, Timestamp,
+    Json, Key, Name, StateJson, Timestamp,
     api::{LastRun, Pause, Totals},
     job::Job,
     run::{Cause, Origin, Run, RunId},
@@ -73,6 +76,23 @@ pub(crate) struct JobState {
     /// How many timers are pending, and a time that none is before.
     pub timers: u64,
     pub timers_from: Timestamp,
+    /// What its runs have saved.
+    pub saved: Option<StateJson>,
+    /// Its recent starts, if it has a rate, and for how many values of its `per` param those are stored.
+    pub starts: Starts,
+    pub rated_values: u64,
+    pub picks: Picks,
+}
+
+/// Recent starts, as the time of the last of some and their number, oldest first.
+pub(crate) type Starts = Vec<(Timestamp, u32)>;
+
+/// What a job's route remembers.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Picks {
+    pub turn: u64,
+    /// For each worker, how often or in which turn it was last picked.
+    pub by_worker: BTreeMap<ProcessId, u64>,
 }
 
 impl JobState {
@@ -82,14 +102,14 @@ impl JobState {
     }
 }
 
-/// Names a line of a job's waiting runs. Each revision has one for timers, which wait for no other run, and one for
-/// the rest.
+/// Names a line of a job's waiting work. Each revision has one for timers, which wait for no other run, one for its
+/// other runs, and one for the tasks of each step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct LineId(pub u32);
+pub(crate) struct LineId(pub u64);
 
 impl LineId {
     pub fn new(revision: u32, timers: bool) -> Self {
-        Self(revision << 1 | u32::from(timers))
+        Self(u64::from(revision) << 16 | u64::from(timers))
     }
 
     pub fn of(run: &Run) -> Self {
@@ -97,11 +117,17 @@ impl LineId {
     }
 
     pub fn revision(self) -> u32 {
-        self.0 >> 1
+        (self.0 >> 16) as u32
     }
 
-    pub fn has_timers(self) -> bool {
-        self.0 & 1 == 1
+    /// Only its runs take turns under `overlap`.
+    pub fn is_main(self) -> bool {
+        self.0 as u16 == 0
+    }
+
+    /// The position of the step whose tasks it has. Shards are step 0.
+    pub fn step(self) -> Option<usize> {
+        usize::from(self.0 as u16).checked_sub(2)
     }
 }
 
@@ -125,6 +151,8 @@ pub(crate) struct StoredJob {
     pub retired: Vec<(LineId, Arc<Job>)>,
     /// Its score in the wheel.
     pub due: Option<Timestamp>,
+    /// The recent starts for each value of its `per` param. Only a holder reads them.
+    pub rated: Vec<(u64, Starts)>,
 }
 
 impl StoredJob {
@@ -151,26 +179,82 @@ pub(crate) struct Timer {
 /// A place in the order of a job's timers. No key comes before any key.
 pub(crate) type TimerPosition = (Timestamp, Option<Key>);
 
-/// A run that is queued or running.
+/// A run that is queued or running, or one task of a run that has several.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct OpenRun {
     pub run: Run,
-    /// The claim behind each attempt.
+    /// The claims behind its latest attempts.
     pub holders: Vec<Holder>,
     /// See [`Position::order`].
     pub order: u64,
-    /// How many attempts it had when it was last retried by hand.
+    /// The number of its last attempt when it was last retried by hand.
     pub earlier_attempts: u32,
+    pub task: Option<TaskOf>,
+    /// The hash of the value of its job's `per` param.
+    pub tenant: Option<u64>,
+    /// Why it has been told to stop.
+    pub stop: Option<(Cause, String)>,
+    /// The jobs whose runs have led to it, one triggering the next.
+    pub ancestors: Vec<Name>,
+}
+
+/// Which task of which run something is.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct TaskOf {
+    pub run: RunId,
+    pub step: u16,
+    pub shard: u32,
+    /// The one worker that may have it, in a broadcast.
+    pub pinned: Option<ProcessId>,
+}
+
+/// A trigger that the end of a run owes to another job.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct ChildTrigger {
+    /// The same for the same run, outcome and child.
+    pub id: RunId,
+    pub job: Name,
+    pub parent: RunId,
+    pub ancestors: Vec<Name>,
+    pub at: Timestamp,
 }
 
 impl OpenRun {
     pub fn new(run: Run, order: u64) -> Self {
-        Self { earlier_attempts: run.attempts.len() as u32, run, holders: Vec::new(), order }
+        let earlier_attempts = run.last_attempt();
+        Self {
+            run,
+            holders: Vec::new(),
+            order,
+            earlier_attempts,
+            task: None,
+            tenant: None,
+            stop: None,
+            ancestors: Vec::new(),
+        }
+    }
+
+    pub fn line(&self) -> LineId {
+        self.task.map_or_else(
+            || LineId::of(&self.run),
+            |task| LineId(LineId::new(self.run.revision, false).0 + 2 + u64::from(task.step)),
+        )
+    }
+
+    /// Which queue of its line it waits in.
+    pub fn queue(&self) -> u64 {
+        self.task.and_then(|task| task.pinned).or(self.tenant).unwrap_or(0)
+    }
+
+    /// The id that users know.
+    pub fn run_id(&self) -> RunId {
+        self.task.map_or(self.run.id, |task| task.run)
     }
 
     /// Whether `overlap` may skip or replace it. What was asked for by its time or id, or was moved, only waits.
     pub fn gives_way(&self) -> bool {
-        matches!(self.run.origin, Origin::Schedule | Origin::Trigger)
+        matches!(self.run.origin, Origin::Schedule | Origin::Trigger | Origin::Parent)
+            && self.task.is_none()
             && self.earlier_attempts == 0
             && self.run.cause != Some(Cause::Calendar)
     }
@@ -203,6 +287,8 @@ pub(crate) struct Position {
 
 impl Position {
     pub const FIRST: Self = Self { order: 0, id: RunId::MIN };
+
+    pub const LAST: Self = Self { order: u64::MAX, id: RunId::MIN };
 
     pub fn order_at(time: Timestamp) -> u64 {
         (time.0 as u64) << 12

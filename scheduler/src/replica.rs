@@ -42,7 +42,8 @@ pub async fn run(config: Config, listener: TcpListener, stop: CancellationToken)
     let Some(partitions) = stop.run_until_cancelled(join_namespace(id, &config, &starting)).await.transpose()? else {
         return Ok(());
     };
-    let (engine, handle) = Engine::new(id, &config, partitions);
+    let (deliveries, to_deliver) = tokio::sync::mpsc::unbounded_channel();
+    let (engine, handle) = Engine::new(id, &config, partitions, deliveries);
     let mut engine = std::pin::pin!(async { on_own_thread("tickwheel-engine", || engine.run()).await? });
     let nats = config.nats.connect("tickwheel scheduler inputs").await?;
     let services = Services {
@@ -63,6 +64,8 @@ pub async fn run(config: Config, listener: TcpListener, stop: CancellationToken)
     callers.spawn(inputs::serve_calls(services.commander.clone(), stop.clone()));
     let mut background = JoinSet::new();
     background.spawn(services.commander.clone().serve_forwarded());
+    background.spawn(services.commander.clone().deliver_triggers(to_deliver));
+    background.spawn(inputs::keep_logs(services.clone()));
     background.spawn(inputs::keep_stream(services.clone()));
     background.spawn(inputs::read_feeds(services.clone()));
     background.spawn(services.clone().keep_calendars_alike());

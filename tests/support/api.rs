@@ -78,6 +78,10 @@ impl Api {
         self.trigger(name, Value::Null).await
     }
 
+    pub async fn cancel(&self, id: RunId) -> Run {
+        self.call(Method::POST, &format!("runs/{id}/cancel"), Value::Null).await
+    }
+
     pub async fn run(&self, id: RunId) -> Run {
         self.get(&format!("runs/{id}")).await
     }

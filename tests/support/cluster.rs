@@ -6,6 +6,7 @@ use redis::FromRedisValue;
 use tempfile::TempDir;
 use tickwheel::servers::{Endpoint, Server, free_port, random_secret};
 use tickwheel_common::nats::NatsUrl;
+use tickwheel_worker::Worker;
 use tokio::process::Command;
 
 use super::{Api, Output, Process, Recorder, run, tickwheel, until};
@@ -94,6 +95,10 @@ impl Cluster {
             scheduler.sees_even_shares(count).await;
         }
         schedulers
+    }
+
+    pub fn library_worker(&self) -> Worker {
+        Worker::new(self.nats_at.nats_url())
     }
 
     pub fn worker(&self, flags: &[&str]) -> Process {

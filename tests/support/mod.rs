@@ -15,7 +15,7 @@ pub use reqwest::Method;
 pub use serde_json::{Value, json};
 pub use tickwheel_common::{
     Span, Timestamp,
-    run::{AttemptState, Cause, Run, RunId, RunState},
+    run::{Attempt, AttemptState, Cause, Run, RunId, RunState},
 };
 
 pub use self::{
@@ -72,6 +72,19 @@ pub fn project(path: &str) -> PathBuf {
 #[track_caller]
 pub fn assert_has(text: impl AsRef<str>, part: &str) {
     assert!(text.as_ref().contains(part), "expected {part:?} in:\n{}", text.as_ref());
+}
+
+/// The most attempts that ran at one time.
+pub fn most_at_once<'a>(attempts: impl IntoIterator<Item = &'a Attempt>) -> i32 {
+    let changes =
+        attempts.into_iter().flat_map(|it| [(it.started_at, 1), (it.finished_at.unwrap_or(Timestamp::MAX), -1)]);
+    let mut changes: Vec<_> = changes.collect();
+    changes.sort();
+    changes
+        .into_iter()
+        .scan(0, |running, (_, change)| Some(std::mem::replace(running, *running + change)))
+        .max()
+        .unwrap()
 }
 
 pub fn attempt_states(run: &Run) -> Vec<AttemptState> {

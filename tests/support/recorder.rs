@@ -22,6 +22,8 @@ pub struct Start {
     pub params: Value,
     pub scheduled_at: Timestamp,
     pub at: Timestamp,
+    pub shard: u32,
+    pub parent: Option<RunId>,
 }
 
 /// The params that steer the handler `work`.
@@ -43,7 +45,11 @@ pub struct Recorder {
 
 impl Recorder {
     pub fn start(cluster: &Cluster, slots: u32) -> Self {
-        Self::around(Worker::new(cluster.nats_at.nats_url()).slots(slots))
+        Self::around(cluster.library_worker().slots(slots))
+    }
+
+    pub fn named(cluster: &Cluster, name: &str, slots: u32) -> Self {
+        Self::around(cluster.library_worker().name(name).slots(slots))
     }
 
     /// Adds the handler `work` to `worker`, and runs it.
@@ -59,6 +65,8 @@ impl Recorder {
                 params: params.clone(),
                 scheduled_at: context.scheduled_at(),
                 at: Timestamp::now(),
+                shard: context.shard(),
+                parent: context.parent(),
             });
             work(context, serde_json::from_value(params).unwrap_or_default(), opened.clone())
         });

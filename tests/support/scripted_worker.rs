@@ -4,8 +4,9 @@ use async_nats::{Client, Subscriber};
 use futures_util::StreamExt;
 use tickwheel_common::{
     Name,
+    action::Capability,
     nats::Subjects,
-    wire::{self, Capability, Claim, Finish, Grant, Heartbeat, Orders, Profile, Report, Token},
+    wire::{self, Claim, Finish, Grant, Heartbeat, Orders, Profile, Report, Token},
 };
 
 use super::{AttemptState, Cluster, RunId, within_patience};
@@ -89,8 +90,7 @@ impl ScriptedWorker {
 
     /// Sends a result, and waits for its confirmation.
     pub async fn finish(&mut self, run: RunId, token: Token, state: AttemptState) {
-        self.report(|report| report.results.push(Finish { run, token, state, error: None, result: None, ended: None }))
-            .await;
+        self.report(|report| report.results.push(Finish::new(run, token, state))).await;
         self.hears(|orders| orders.confirmed.contains(&token).then_some(())).await;
     }
 }

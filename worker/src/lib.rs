@@ -18,14 +18,19 @@
 //! given up and started again elsewhere, so guard writes that must not repeat with [`Context::run_id`] and
 //! [`Context::attempt`].
 
+mod capture;
 mod context;
 mod handlers;
 #[cfg(feature = "http")]
 mod http;
 mod link;
+mod log_buffer;
+mod log_pump;
 mod machine;
+mod outcome;
 #[cfg(feature = "shell")]
 pub mod process_group;
+mod secrets;
 #[cfg(feature = "shell")]
 mod shell;
 mod worker;
@@ -38,5 +43,6 @@ pub use tickwheel_common::{Timestamp, run::RunId};
 
 pub use crate::{
     context::Context,
+    outcome::{give_up, run_again_in},
     worker::{Error, Worker},
 };

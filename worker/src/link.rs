@@ -16,12 +16,16 @@ use tickwheel_common::{
 };
 use tokio::{runtime::Handle, sync::mpsc, time::Instant};
 use tokio_util::sync::CancellationToken;
-use tracing::Instrument;
+use tracing::{Dispatch, Instrument};
 
 use crate::{
     Context,
+    context::Surroundings,
     handlers::{self, Handlers},
-    machine::{Effect, Ending, Machine},
+    log_pump::LogPump,
+    machine::{Effect, Ending, Fate, Machine},
+    outcome::Sequel,
+    secrets::Secrets,
 };
 
 const QUEUE_GROUP: &str = "workers";
@@ -36,6 +40,9 @@ pub(crate) struct Setup {
     pub profile: Profile,
     pub handlers: Handlers,
     pub grace: Duration,
+    pub secrets: Secrets,
+    /// The subscriber that copies handlers' events into their logs.
+    pub capture: Option<Dispatch>,
     /// Where the handlers run.
     pub runtime: Handle,
     pub drain: CancellationToken,
@@ -45,7 +52,7 @@ pub(crate) struct Setup {
 struct Link {
     setup: Setup,
     client: Client,
-    name: Arc<str>,
+    surroundings: Arc<Surroundings>,
     queues: SelectAll<Subscriber>,
     attempts: HashMap<Token, Context>,
     ended: mpsc::UnboundedSender<(Token, Ending)>,
@@ -53,7 +60,7 @@ struct Link {
 }
 
 /// Serves until the drain is over.
-pub(crate) async fn serve(setup: Setup) -> Result<()> {
+pub(crate) async fn serve(mut setup: Setup) -> Result<()> {
     let id: ProcessId = rand::random();
     let client = setup.nats.connect(&format!("tickwheel worker {}", setup.profile.name)).await?;
     let (own, all) = (setup.subjects.worker(id), setup.subjects.all_workers());
@@ -64,9 +71,12 @@ pub(crate) async fn serve(setup: Setup) -> Result<()> {
         Box::pin(setup.drain.clone().cancelled_owned().fuse()),
         Box::pin(setup.abandon.clone().cancelled_owned().fuse()),
     );
-    let name = setup.profile.name.as_str().into();
+    let (logs, pumping) = LogPump::new(client.clone(), setup.subjects.log());
+    let (pumping, secrets) = (tokio::spawn(pumping), std::mem::take(&mut setup.secrets));
+    let surroundings =
+        Arc::new(Surroundings { name: setup.profile.name.to_string(), grace: setup.grace, secrets, logs });
     let mut link =
-        Link { setup, client, name, queues: SelectAll::new(), attempts: HashMap::default(), ended, garbage: 0 };
+        Link { setup, client, surroundings, queues: SelectAll::new(), attempts: HashMap::default(), ended, garbage: 0 };
 
     let began = Instant::now();
     let now = || began.elapsed().as_millis() as u64;
@@ -116,7 +126,9 @@ pub(crate) async fn serve(setup: Setup) -> Result<()> {
         }
     }
     link.send(None, &machine.farewell(now())).await;
-    let _unsent = tokio::time::timeout(Duration::from_secs(1), link.client.flush()).await;
+    let client = link.client.clone();
+    drop(link);
+    let _unsent = tokio::time::timeout(Duration::from_secs(1), async { (client.flush().await, pumping.await) }).await;
     Ok(())
 }
 
@@ -163,23 +175,25 @@ impl Link {
 
     fn start(&mut self, run: RunId, grant: Grant) {
         let token = grant.token;
-        let span = tracing::info_span!("attempt", job = %grant.job, %run, attempt = grant.attempt);
+        let shown = grant.task.as_ref().map_or(run, |task| task.run);
+        let span = tracing::info_span!("attempt", job = %grant.job, run = %shown, attempt = grant.attempt);
         let handler = self.setup.handlers.get(&grant.action.capability()).cloned();
-        let context = Context::new(run, grant, self.name.clone());
+        let context = Context::new(run, grant, self.surroundings.clone());
         self.attempts.insert(token, context.clone());
-        let (ended, grace) = (self.ended.clone(), self.setup.grace);
+        let (ended, capture) = (self.ended.clone(), self.setup.capture.clone());
         self.setup.runtime.spawn(async move {
-            let _link_gone = ended.send((token, handlers::attempt(handler, context, grace).instrument(span).await));
+            let _link_gone = ended.send((token, handlers::attempt(handler, context, capture).instrument(span).await));
         });
     }
 
     fn log_ending(&mut self, token: Token, ending: &Ending) {
         let Some(context) = self.attempts.remove(&token) else { return };
         let (job, run, attempt) = (context.job(), context.run_id(), context.attempt());
-        match ending {
-            Ending::Succeeded(_) => tracing::debug!(job, %run, attempt, "succeeded"),
-            Ending::Failed(error) => tracing::warn!(job, %run, attempt, error, "failed"),
-            Ending::Stopped => tracing::warn!(job, %run, attempt, "stopped"),
+        match &ending.fate {
+            Fate::Failed(_, Some(Sequel::Defer(_))) => tracing::debug!(job, %run, attempt, "deferred"),
+            Fate::Succeeded(_) => tracing::debug!(job, %run, attempt, "succeeded"),
+            Fate::Failed(error, _) => tracing::warn!(job, %run, attempt, error, "failed"),
+            Fate::Stopped => tracing::warn!(job, %run, attempt, "stopped"),
         }
     }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 use tickwheel_common::{
-    Json, limits,
+    limits,
     run::{AttemptState, RunId},
     shorten,
     wire::{
@@ -12,6 +12,8 @@ use tickwheel_common::{
         split_by_size,
     },
 };
+
+use crate::outcome::Sequel;
 
 const HEARTBEAT_MS: u64 = 1000;
 const RESEND_MS: u64 = 250;
@@ -31,11 +33,18 @@ pub(crate) enum Effect {
     Listen(bool),
 }
 
-/// How a handler ended.
+/// How a handler ended, and the state that it saved, as JSON.
 #[derive(Debug)]
-pub(crate) enum Ending {
-    Succeeded(Option<Json>),
-    Failed(String),
+pub(crate) struct Ending {
+    pub fate: Fate,
+    pub save: Option<String>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Fate {
+    /// With its result, as JSON.
+    Succeeded(Option<String>),
+    Failed(String, Option<Sequel>),
     /// Because it was asked to.
     Stopped,
 }
@@ -167,15 +176,31 @@ impl Machine {
         if let Some(deadline) = running.deadline {
             self.deadlines.remove(&(deadline, token));
         }
-        let (state, error, result) = match ending {
-            Ending::Succeeded(result) => (AttemptState::Succeeded, None, result.map(|json| json.to_string())),
-            Ending::Failed(error) => (AttemptState::Failed, Some(shorten(&error, limits::ERROR_BYTES)), None),
-            Ending::Stopped => {
-                let (state, why) = running.stopping.unwrap_or((AttemptState::Lost, "the handler was dropped"));
-                (state, Some(why.to_owned()), None)
+        let mut finish =
+            Finish { ended: Some(now), save: ending.save, ..Finish::new(running.run, token, AttemptState::Failed) };
+        match ending.fate {
+            Fate::Succeeded(result) => (finish.state, finish.result) = (AttemptState::Succeeded, result),
+            Fate::Failed(_, Some(Sequel::Defer(delay))) => {
+                (finish.state, finish.wait_ms) = (AttemptState::Deferred, Some(delay.as_millis() as u64));
             }
-        };
-        let finish = Finish { run: running.run, token, state, error, result, ended: Some(now) };
+            Fate::Failed(error, sequel) => {
+                (finish.error, finish.for_good) =
+                    (Some(shorten(&error, limits::ERROR_BYTES)), sequel == Some(Sequel::GiveUp));
+                #[cfg(feature = "http")]
+                if let Some(Sequel::RetryAfter(delay)) = sequel {
+                    finish.wait_ms = Some(delay.as_millis() as u64);
+                }
+            }
+            Fate::Stopped => {
+                let (state, why) = running.stopping.unwrap_or((AttemptState::Lost, "the handler was dropped"));
+                (finish.state, finish.error) = (state, Some(why.to_owned()));
+            }
+        }
+        // Masking can lengthen them, and a report that NATS refuses would be sent without end.
+        if finish.size() > limits::RESULT_BYTES + 4 * limits::STATE_BYTES {
+            let error = Some("the result is too large once its secrets are masked; leave them out of it".to_owned());
+            finish = Finish { error, ..Finish::new(running.run, token, AttemptState::Failed) };
+        }
         self.drafts.entry(Some(running.granted_by)).or_default().results.push(finish.clone());
         self.finished.insert(token, (finish, now));
     }

@@ -4,17 +4,21 @@ use std::time::Duration;
 
 use serde::{Serialize, de::DeserializeOwned};
 use tickwheel_common::{
-    Name, limits,
+    Name,
+    action::Capability,
+    limits,
     nats::{self, Subjects},
     process::{on_own_thread, on_signals},
-    wire::{Capability, Profile},
+    wire::Profile,
 };
 use tokio_util::sync::CancellationToken;
+use tracing::level_filters::LevelFilter;
 
 use crate::{
-    Context,
+    Context, capture,
     handlers::{self, Handler, Handlers},
     link::{self, Setup},
+    secrets::Secrets,
 };
 
 /// Why a worker did not start, or could not go on.
@@ -43,6 +47,8 @@ pub struct Worker {
     slots: u32,
     grace: Duration,
     drain_timeout: Option<Duration>,
+    secrets: Secrets,
+    log_level: LevelFilter,
     handlers: Vec<(Capability, Handler)>,
 }
 
@@ -57,6 +63,8 @@ impl Worker {
             slots: 256,
             grace: Duration::from_secs(10),
             drain_timeout: None,
+            secrets: Secrets::from_env(),
+            log_level: LevelFilter::INFO,
             handlers: Vec::new(),
         }
     }
@@ -101,6 +109,20 @@ impl Worker {
         Self { drain_timeout: Some(timeout), ..self }
     }
 
+    /// Gives the worker a secret, beside those in the variables `TICKWHEEL_SECRET_<NAME>`. Its value is masked in logs,
+    /// errors, results and saved state.
+    pub fn secret(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.secrets.add(name.into(), value.into());
+        self
+    }
+
+    /// The most detailed of a handler's `tracing` events that go into its attempt's log. Default `INFO`.
+    ///
+    /// With `OFF`, handlers see the program's subscriber directly, which extensions that downcast it need.
+    pub fn log_level(self, log_level: LevelFilter) -> Self {
+        Self { log_level, ..self }
+    }
+
     /// Runs `handler` for the jobs that say `handler = "name"`.
     ///
     /// Its params are read from the run's JSON, and what it returns is kept as the run's result. An error, a panic or
@@ -122,10 +144,12 @@ impl Worker {
         self.serving(Capability::Shell, crate::shell::handler(pass_env))
     }
 
-    /// Runs HTTP jobs. Whoever can define a job or publish on NATS can then reach any address that this host can.
+    /// Runs HTTP jobs, to `hosts` like `api.example.com`, `*.example.com` or `localhost:8080`.
+    ///
+    /// With none, whoever can define a job or publish on NATS can reach any address that this host can.
     #[cfg(feature = "http")]
-    pub fn allow_http(self) -> Self {
-        self.serving(Capability::Http, crate::http::handler())
+    pub fn allow_http(self, hosts: &[String]) -> Self {
+        self.serving(Capability::Http, crate::http::handler(hosts))
     }
 
     fn serving(mut self, capability: Capability, handler: Handler) -> Self {
@@ -205,6 +229,8 @@ impl Worker {
             },
             handlers,
             grace: self.grace,
+            secrets: self.secrets,
+            capture: (self.log_level != LevelFilter::OFF).then(|| capture::subscriber(self.log_level)),
             runtime: tokio::runtime::Handle::current(),
             drain,
             abandon: CancellationToken::new(),

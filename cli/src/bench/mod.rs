@@ -1,5 +1,6 @@
 //! `bench`: workloads on private servers and separate processes. `docs/performance.md` gives the method.
 
+mod fleet;
 mod meter;
 pub mod node;
 mod rig;
@@ -47,6 +48,7 @@ async fn measure(BenchArgs { workload, n, slots, window }: BenchArgs) -> Result<
         Workload::Precision => (n.unwrap_or(100), 1),
         Workload::Timers => (n.unwrap_or(100_000), 1),
         Workload::Backlog => (n.unwrap_or(10_000_000), 1),
+        Workload::Map | Workload::Tenants => (n.unwrap_or(10_000), 1),
         Workload::Failover => (1, 2),
     };
     let mut rig = Rig::start(workers, slots).await?;
@@ -56,6 +58,8 @@ async fn measure(BenchArgs { workload, n, slots, window }: BenchArgs) -> Result<
         Workload::Burst => burst(&mut rig, n).await?,
         Workload::Timers => timers::set_cancel_and_drain(&mut rig, n).await?,
         Workload::Backlog => timers::backlog(&mut rig, n).await?,
+        Workload::Map => fleet::map(&mut rig, n).await?,
+        Workload::Tenants => fleet::tenants(&mut rig, n).await?,
         Workload::Failover => failover(&mut rig).await?,
     };
     let version = env!("CARGO_PKG_VERSION");

@@ -39,6 +39,20 @@ async fn note(context: Context, params: Params) -> Result<()> {
     Ok(())
 }
 
+/// A step that gives a list of as many items as its params say.
+async fn list(_: Context, params: Params) -> Result<Vec<u32>> {
+    Ok((0..params.index).collect())
+}
+
+async fn note_item(context: Context, _: NoParams) -> Result<u32> {
+    let index = context.item()?;
+    note(context, Params { index }).await.map(|()| index)
+}
+
+async fn sum(context: Context, _: NoParams) -> Result<u64> {
+    Ok(context.input::<Vec<u64>>("each")?.into_iter().sum())
+}
+
 async fn hold(context: Context, params: Params) -> Result<()> {
     note(context, params).await?;
     std::future::pending().await
@@ -46,7 +60,13 @@ async fn hold(context: Context, params: Params) -> Result<()> {
 
 /// `count` gives the number of starts, and `dump` the starts. `drain` gives them once the worker has drained.
 pub async fn run(slots: Option<u32>) -> Result<()> {
-    let worker = Worker::from_env().handler("note", note).handler("note-timer", note_timer).handler("hold", hold);
+    let worker = Worker::from_env()
+        .handler("note", note)
+        .handler("note-timer", note_timer)
+        .handler("hold", hold)
+        .handler("list", list)
+        .handler("note-item", note_item)
+        .handler("sum", sum);
     let fires = || FIRES.lock().expect("nothing panics under this lock");
     let answer = async {
         let mut lines = BufReader::new(tokio::io::stdin()).lines();

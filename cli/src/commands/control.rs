@@ -1,21 +1,21 @@
-//! `trigger`, `pause`, `resume` and `delete`.
+//! `trigger`, `cancel`, `pause`, `resume` and `delete`.
 
-use std::time::Duration;
+use std::io;
 
 use anyhow::{Result, anyhow, bail};
 use tickwheel_common::{
     Name,
     api::{DeleteQuery, JobView, TriggerRequest, Triggered},
     run::{Run, RunId, RunState},
+    shorten,
 };
 
+use super::logs::Reader;
 use crate::{
-    args::TriggerArgs,
-    client::{Client, Refused},
+    args::{Format, TriggerArgs},
+    client::Client,
     output,
 };
-
-const LONGEST_POLL: Duration = Duration::from_millis(250);
 
 pub async fn trigger(
     client: &Client,
@@ -33,42 +33,36 @@ pub async fn trigger(
     if !wait {
         return Ok(());
     }
+    // Standard output has the id or the JSON, for programs to read.
+    let following = Reader::new(client, triggered.run, io::stderr()).follow();
     let run = match timeout {
-        Some(limit) => tokio::time::timeout(limit.to_duration(), wait_for_end(client, triggered.run))
+        Some(limit) => tokio::time::timeout(limit.to_duration(), following)
             .await
             .map_err(|_| anyhow!("run {} has not ended within {limit}; it goes on", triggered.run))??,
-        None => wait_for_end(client, triggered.run).await?,
+        None => following.await?,
     };
     if format.json {
-        output::json(&run)?;
+        output::json(&client.get::<Run>(&format!("runs/{}", run.id), &()).await?)?;
     }
     if run.state != RunState::Succeeded {
         bail!("the run ended as {}: {}", run.state, run.reason.unwrap_or_default());
     }
     if !format.json {
-        eprintln!("succeeded{}", run.result.map(|result| format!(": {result}")).unwrap_or_default());
+        eprintln!(
+            "succeeded{}",
+            run.result.map(|result| format!(": {}", shorten(result.as_str(), 2000))).unwrap_or_default()
+        );
     }
     Ok(())
 }
 
-/// The run goes on while schedulers restart, so the wait does too.
-async fn wait_for_end(client: &Client, id: RunId) -> Result<Run> {
-    let (mut pause, mut said) = (Duration::from_millis(5), None);
-    loop {
-        tokio::time::sleep(pause).await;
-        pause = LONGEST_POLL.min(pause * 3 / 2);
-        let obstacle = match client.get::<Run>(&format!("runs/{id}"), &()).await {
-            Ok(run) if !run.state.is_open() => return Ok(run),
-            Ok(run) => run.reason,
-            Err(error) if error.downcast_ref::<Refused>().is_some_and(|refused| refused.status.is_client_error()) => {
-                return Err(error);
-            }
-            Err(_) => Some("the scheduler does not answer; the run is stored".to_owned()),
-        };
-        if let Some(text) = obstacle.as_ref().filter(|_| obstacle != said && pause == LONGEST_POLL) {
-            eprintln!("waiting: {}", output::printable(text));
-            said = obstacle;
+pub async fn cancel(client: &Client, id: RunId, format: Format) -> Result<()> {
+    match client.post::<Run>(&format!("runs/{id}/cancel"), &()).await? {
+        run if format.json => output::json(&run),
+        run if run.state.is_open() => {
+            output::line(format_args!("told run {id} to stop; `tickwheel logs -f {id}` waits until it has"))
         }
+        run => output::line(format_args!("{} {id}", run.state)),
     }
 }
 

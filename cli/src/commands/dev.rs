@@ -54,7 +54,7 @@ pub async fn run(args: DevArgs, common: &Common) -> Result<()> {
         Worker::new(access.nats.nats_url()).namespace(access.namespace.as_str()).name("dev").slots(WorkerArgs::SLOTS);
     let worker = async {
         let _then_the_scheduler = drained.clone().drop_guard();
-        Ok(worker.allow_shell(&[]).allow_http().drain_timeout(DRAIN_TIMEOUT).run_until(stop.cancelled()).await?)
+        Ok(worker.allow_shell(&[]).allow_http(&[]).drain_timeout(DRAIN_TIMEOUT).run_until(stop.cancelled()).await?)
     };
     let setup = async { stop.run_until_cancelled(set_up(&access, dir, &contents)).await.unwrap_or(Ok(())) };
     let outcome = tokio::select! {

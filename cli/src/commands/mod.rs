@@ -5,6 +5,7 @@ pub mod calendar;
 pub mod control;
 pub mod dev;
 pub mod export;
+pub mod logs;
 pub mod next;
 pub mod recover;
 pub mod serve;

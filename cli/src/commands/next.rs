@@ -16,6 +16,12 @@ use crate::{
 pub async fn run(NextArgs { expr, job, zone, after, count, format }: NextArgs, common: &Common) -> Result<()> {
     let after = after.map_or(Ok(Timestamp::now()), |after| after.resolve(zone));
     let after = after.map_err(|cause| Usage(format!("--after: {cause}")))?;
+    let none = match job {
+        Some(_) => {
+            "the job has no further due time that is known yet; `tickwheel runs` shows those that are queued".to_owned()
+        }
+        None => format!("there is no time after {after}; check the days, months and years"),
+    };
     let (schedules, zone, runs) = match job {
         Some(job) => of_job(&Client::find(common)?, &job, count as usize).await?,
         None => {
@@ -32,7 +38,7 @@ pub async fn run(NextArgs { expr, job, zone, after, count, format }: NextArgs, c
         return output::json(&Vec::from_iter(runs.iter().map(|run| run.start_at)));
     }
     let Some(last) = runs.last().map(|run| run.start_at) else {
-        bail!("there is no time after {after}; check the days, months and years");
+        bail!(none);
     };
     for Upcoming { scheduled_at, start_at, schedule } in runs {
         let name = schedule.map(|name| format!("  [{name}]")).unwrap_or_default();
@@ -49,7 +55,10 @@ pub async fn run(NextArgs { expr, job, zone, after, count, format }: NextArgs, c
 }
 
 async fn of_job(client: &Client, name: &Name, count: usize) -> Result<(Vec<Schedule>, Zone, Vec<Upcoming>)> {
-    let job = client.get::<JobView>(&format!("jobs/{name}"), &()).await?.definition;
+    let JobView { definition: job, paused, .. } = client.get(&format!("jobs/{name}"), &()).await?;
+    if paused {
+        eprintln!("the job is paused, so these times hold only once it is resumed");
+    }
     let runs = client.get(&format!("jobs/{name}/next"), &NextQuery { count: Some(count) }).await?;
     Ok((job.schedules.to_vec(), job.shown_zone(), runs))
 }

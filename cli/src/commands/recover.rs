@@ -28,7 +28,7 @@ pub async fn backfill(client: &Client, args: BackfillArgs) -> Result<()> {
     }
     output::line(format_args!("{} {}", if dry_run { "would queue" } else { "queued" }, counted(counts.queued, "run")))?;
     let left_out = [
-        (counts.already_run, "that ran already; --rerun runs them again"),
+        (counts.already_run, "that have run or are queued"),
         (counts.forgotten, "of which history no longer says whether they ran; --rerun runs them anyway"),
         (counts.pending, "that the schedule has not dealt with yet; if the job is paused, resume it first"),
     ];

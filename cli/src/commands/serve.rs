@@ -1,8 +1,8 @@
 //! `scheduler` and `worker`.
 
-use std::io;
+use std::{fs, io, path::Path};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use tickwheel_common::{Span, nats, process::on_signals};
 use tickwheel_scheduler::{Config, Tuning};
 use tickwheel_worker::Worker;
@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     args::{Common, DEFAULT_LISTEN, SchedulerArgs, Usage, WorkerArgs, parse_secret},
     dev_files::DevAccess,
+    text_file::TextFile,
 };
 
 pub async fn scheduler(args: SchedulerArgs, common: &Common) -> Result<()> {
@@ -30,6 +31,8 @@ pub async fn scheduler(args: SchedulerArgs, common: &Common) -> Result<()> {
             history_bytes: args.history_mib.map_or(default.history_bytes, |mib| u64::from(mib) << 20),
             max_queued: args.max_queued.unwrap_or(default.max_queued),
             max_timers: args.max_timers.unwrap_or(default.max_timers),
+            log_bytes: args.log_mib.map_or(default.log_bytes, |mib| u64::from(mib) << 20),
+            log_age: args.log_age.map_or(default.log_age, Span::to_duration),
         },
     };
     let stop = CancellationToken::new();
@@ -47,6 +50,18 @@ pub async fn listen(address: &str) -> Result<TcpListener> {
     })
 }
 
+/// As Docker and Kubernetes mount them: a file for each, beside hidden folders.
+fn read_secrets(dir: &Path) -> Result<Vec<(String, String)>> {
+    let mut secrets = Vec::new();
+    for entry in fs::read_dir(dir)? {
+        let (name, path) = entry.map(|entry| (entry.file_name().to_string_lossy().into_owned(), entry.path()))?;
+        if path.is_file() && !name.starts_with('.') {
+            secrets.push((name, TextFile::read(&path)?.text.trim_end_matches(['\r', '\n']).to_owned()));
+        }
+    }
+    Ok(secrets)
+}
+
 pub async fn worker(args: WorkerArgs, common: &Common) -> Result<()> {
     if !args.allow_shell && !args.allow_http {
         tracing::warn!("this worker can run nothing; pass --allow-shell or --allow-http");
@@ -55,7 +70,12 @@ pub async fn worker(args: WorkerArgs, common: &Common) -> Result<()> {
         Some(url) => url,
         None => DevAccess::read(&common.dir)?.map_or(nats::DEFAULT_URL.to_owned(), |dev| dev.nats.nats_url()),
     };
-    let mut worker = Worker::new(url).namespace(args.namespace.namespace.as_str()).slots(args.slots);
+    let mut worker =
+        Worker::new(url).namespace(args.namespace.namespace.as_str()).slots(args.slots).grace(args.grace.to_duration());
+    if let Some(dir) = &args.secrets_dir {
+        let secrets = read_secrets(dir).with_context(|| format!("--secrets-dir: cannot read {}", dir.display()))?;
+        worker = secrets.into_iter().fold(worker, |worker, (name, value)| worker.secret(name, value));
+    }
     worker = args.group.iter().fold(worker, |worker, group| worker.group(group.as_str()));
     if let Some(name) = args.name {
         worker = worker.name(name);
@@ -67,7 +87,7 @@ pub async fn worker(args: WorkerArgs, common: &Common) -> Result<()> {
         worker = worker.allow_shell(&args.pass_env);
     }
     if args.allow_http {
-        worker = worker.allow_http();
+        worker = worker.allow_http(&args.allow_host);
     }
     worker.run().await.map_err(|error| match error {
         tickwheel_worker::Error::Setting { .. } => Usage(format!("--{error}")).into(),

@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use tickwheel_common::{
     Name,
     api::{JobView, RunsQuery, Status, StatusQuery, WorkerView},
-    run::{Run, RunId},
+    run::{Run, RunId, RunState, Task},
     shorten,
 };
 
@@ -62,6 +62,7 @@ pub async fn runs(client: &Client, RunsArgs { job, state, since, key, limit, for
     if format.json {
         return output::json(&runs);
     }
+    let tasks: Vec<_> = runs.iter().flat_map(|run| run.tasks.clone()).collect();
     let rows = runs.into_iter().map(|run| {
         let last = run.attempts.last();
         let took = last.and_then(|attempt| Some(attempt.finished_at? - attempt.started_at));
@@ -71,8 +72,12 @@ pub async fn runs(client: &Client, RunsArgs { job, state, since, key, limit, for
             .map(|key| format!("[{key}] "))
             .or(run.schedule.map(|name| format!("[{name}] ")))
             .unwrap_or_default();
-        let note = source + &stretch + &shorten(&run.reason.unwrap_or_default(), 300);
-        let worker = or_dash(last.map(|attempt| &attempt.worker));
+        let steps = run.steps.iter().filter(|step| run.state.is_open() && step.state == RunState::Running);
+        let steps: String = steps
+            .map(|step| format!("{} {}/{} ", step.name.as_ref().map_or("shards", Name::as_str), step.ended, step.tasks))
+            .collect();
+        let note = source + &steps + &stretch + &shorten(&run.reason.unwrap_or_default(), 300);
+        let worker = or_dash(last.map(|attempt| &attempt.worker).filter(|name| !name.is_empty()));
         [
             run.id.to_string(),
             run.job.to_string(),
@@ -84,7 +89,23 @@ pub async fn runs(client: &Client, RunsArgs { job, state, since, key, limit, for
             note,
         ]
     });
-    output::table(["RUN", "JOB", "STATE", "SCHEDULED", "ATTEMPTS", "WORKER", "TOOK", "NOTE"], rows, "no runs")
+    output::table(["RUN", "JOB", "STATE", "SCHEDULED", "ATTEMPTS", "WORKER", "TOOK", "NOTE"], rows, "no runs")?;
+    if tasks.is_empty() {
+        return Ok(());
+    }
+    let rows = tasks.into_iter().map(|Task { step, shard, state, attempts, result, reason }| {
+        let note = shorten(&reason.or(result.map(|result| result.to_string())).unwrap_or_default(), 200);
+        [
+            or_dash(step),
+            shard.to_string(),
+            state.to_string(),
+            attempts.len().to_string(),
+            or_dash(attempts.last().map(|last| &last.worker)),
+            note,
+        ]
+    });
+    output::line("")?;
+    output::table(["STEP", "SHARD", "STATE", "ATTEMPTS", "WORKER", "RESULT"], rows, "")
 }
 
 pub async fn workers(client: &Client, format: Format) -> Result<()> {

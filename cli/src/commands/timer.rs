@@ -9,7 +9,9 @@ use tickwheel_common::{
     Key, Name,
     api::{JobView, TimerAnswer, TimerRequest, TimerView, TimersQuery},
     input::{self, Invalid},
-    limits, shorten,
+    limits,
+    schedule::Zone,
+    shorten,
     wire::split_by_size,
 };
 
@@ -25,7 +27,11 @@ pub async fn run(client: &Client, command: TimerCommand) -> Result<()> {
     match command {
         TimerCommand::Set(TimerSetArgs { job, key, delay, at, file, params, if_absent, format }) => {
             let timers = match &file {
-                Some(path) => read_timers(path, if_absent)?,
+                Some(path) => read_timers(
+                    path,
+                    if_absent,
+                    client.get::<JobView>(&format!("jobs/{job}"), &()).await?.definition.zone,
+                )?,
                 None => vec![TimerRequest { key, at, delay, params, if_absent }],
             };
             report(&set(client, &job, timers).await?, file.is_some(), format)
@@ -75,7 +81,7 @@ async fn send<T: Serialize>(
 }
 
 /// Reads an array of timers, or timers one after another.
-fn read_timers(path: &Path, if_absent: bool) -> Result<Vec<TimerRequest>> {
+fn read_timers(path: &Path, if_absent: bool, zone: Zone) -> Result<Vec<TimerRequest>> {
     let file = TextFile::read(path)?;
     let values: Result<Vec<&RawValue>, _> = match file.text.trim_start().starts_with('[') {
         true => serde_json::from_str(&file.text),
@@ -84,18 +90,32 @@ fn read_timers(path: &Path, if_absent: bool) -> Result<Vec<TimerRequest>> {
     let values = values
         .map_err(|cause| anyhow!("{}: this is not a JSON array or JSON lines ({cause}); nothing was set", file.name))?;
     let timers = values.into_iter().map(|json| {
-        let timer =
-            input::from_json::<TimerRequest>(json.get().as_bytes()).and_then(|timer| timer.check().map(|()| timer));
+        let timer = input::from_json::<TimerRequest>(json.get().as_bytes()).and_then(|timer| {
+            timer.at.map(|at| at.resolve(zone)).transpose().map_err(|cause| Invalid::new("at", cause))?;
+            timer.check().map(|()| timer)
+        });
         let refuse = |fault: Invalid| anyhow!("{}: {fault}; nothing was set", file.place(file.offset_of(json.get())));
         timer.map(|timer| TimerRequest { if_absent: if_absent || timer.if_absent, ..timer }).map_err(refuse)
     });
     timers.collect()
 }
 
+/// Reads a key from each line, where it may also be a JSON string or a timer.
 fn read_keys(path: &Path) -> Result<Vec<Key>> {
     let file = TextFile::read(path)?;
     let keys = file.text.lines().map(str::trim).filter(|line| !line.is_empty()).map(|line| {
-        line.parse().map_err(|cause| anyhow!("{}: {cause}; nothing was cancelled", file.place(file.offset_of(line))))
+        let key = match line.as_bytes()[0] {
+            b'{' => input::from_json::<TimerRequest>(line.as_bytes())
+                .ok()
+                .and_then(|timer| timer.key)
+                .ok_or("this timer has no key".to_owned()),
+            b'"' => input::from_json(line.as_bytes()).map_err(|fault| fault.to_string()),
+            b'[' if line.ends_with(['[', ']']) => {
+                Err("this is a JSON array; write a key, or a timer, on each line".to_owned())
+            }
+            _ => line.parse(),
+        };
+        key.map_err(|cause| anyhow!("{}: {cause}; nothing was cancelled", file.place(file.offset_of(line))))
     });
     keys.collect()
 }

@@ -8,9 +8,10 @@ use utoipa::{IntoParams, ToSchema};
 
 pub use self::{schedules::*, timers::*};
 use crate::{
-    Json, Key, Name, Timestamp,
+    Json, Key, Name, StateJson, Timestamp,
     input::{Entries, Invalid},
     job::{Job, JobSpec},
+    logs::LogEntry,
     run::{RunId, RunState},
     schedule::{Calendar, Moment},
     text::keywords,
@@ -52,6 +53,9 @@ pub struct JobView {
     pub timers: u64,
     pub last_run: Option<LastRun>,
     pub totals: Totals,
+    /// What its runs have saved.
+    #[schema(value_type = Option<Object>)]
+    pub state: Option<StateJson>,
 }
 
 /// Who paused a job, and when.
@@ -196,7 +200,7 @@ pub struct Triggered {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RetryRequest {
-    /// Only runs scheduled at or after this time.
+    /// Only runs that failed at or after this time.
     pub since: Option<Moment>,
     pub key: Option<Key>,
     /// Only runs that failed no later than this. Default: now.
@@ -209,6 +213,31 @@ pub struct Retried {
     pub runs: usize,
     /// There may be more. To go on, repeat the request with this as `failed_by`.
     pub more_failed_by: Option<Timestamp>,
+}
+
+/// Where to go on reading a run's log.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct LogsQuery {
+    /// The `next` of the page before.
+    pub after: Option<u64>,
+}
+
+/// A page of a run's log, in the order in which it arrived. An empty one is the last so far.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct LogPage {
+    pub entries: Vec<LogEntry>,
+    pub next: u64,
+}
+
+/// How much of a run to read.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct RunQuery {
+    /// Whether to list its tasks. Default true.
+    pub tasks: Option<bool>,
 }
 
 /// A live worker process.

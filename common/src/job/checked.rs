@@ -1,18 +1,22 @@
 //! The one validation of a job, and its defaults.
 
-use std::{collections::HashSet, ops::Deref};
+use std::{
+    collections::{BTreeSet, HashSet},
+    ops::Deref,
+};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _, ser::Error as _};
 use serde_json::value::RawValue;
+use smol_str::SmolStr;
 
-use super::{HttpSpec, JobSpec, Misfire, OnLost, Overlap};
+use super::{JobSpec, Misfire, OnLost, Overlap, Rate, Route, Step, actions};
 use crate::{
     Json, Name, Span,
-    input::{self, Entries, Invalid},
+    action::Action,
+    input::{self, Entries, Invalid, List},
     limits,
     schedule::{Schedule, Zone},
     shorten,
-    wire::{Action, Method},
 };
 
 /// A valid job, with its defaults filled in. It is stored and sent as its spec's JSON.
@@ -22,18 +26,39 @@ pub struct Job {
     source: Box<str>,
     pub schedules: Box<[Schedule]>,
     pub zone: Zone,
+    /// For a job with steps, these three are those of the first step, whose workers a run waits for.
     pub group: Name,
+    pub worker: Option<SmolStr>,
     pub action: Action,
+    pub steps: Box<[Step]>,
+    pub route: Route,
+    pub route_by: Option<SmolStr>,
+    pub shards: Option<u32>,
+    pub limits: Limits,
+    /// A param, and the limits for each of its values.
+    pub per: Option<Box<(String, Limits)>>,
+    pub priority: i32,
+    pub on_success: Box<[Name]>,
+    pub on_failure: Box<[Name]>,
+    pub events: bool,
     pub params: Option<Json>,
     pub timeout: Option<Span>,
     pub retries: u32,
     pub backoff: Span,
+    pub max_backoff: Span,
     pub on_lost: OnLost,
     pub lost_after: Option<Span>,
     pub misfire: Misfire,
     pub misfire_after: Span,
     pub overlap: Overlap,
     pub paused: bool,
+}
+
+/// Limits on running tasks and on starts.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Limits {
+    pub concurrency: Option<u32>,
+    pub rate: Option<Rate>,
 }
 
 impl Job {
@@ -52,7 +77,8 @@ impl Job {
         }
         spec.handler = spec.handler.map(|name| name.trim().to_owned());
         // A script saved on Windows would hand each command a stray carriage return.
-        spec.shell = spec.shell.map(|command| command.replace("\r\n", "\n"));
+        let of_steps = spec.steps.iter_mut().flat_map(|steps| steps.values_mut()).map(|step| &mut step.shell);
+        of_steps.chain([&mut spec.shell]).flatten().for_each(|command| *command = command.replace("\r\n", "\n"));
         at_least("timeout", spec.timeout, Span::MILLISECOND)?;
         at_least("lost_after", spec.lost_after, Self::LEAST_LOST_AFTER)?;
         at_least("misfire_after", spec.misfire_after, Span::from_secs(1))?;
@@ -66,17 +92,43 @@ impl Job {
         }
         let zone = spec.zone.unwrap_or_default();
         let schedules = super::schedules::check(&spec)?;
+        check_placement(&spec)?;
+        let steps = super::steps::check(&spec)?;
+        let (group, worker, action) = match steps.first().map(|first| &first.job) {
+            Some(first) => (first.group.clone(), first.worker.clone(), first.action.clone()),
+            None => (
+                spec.group.clone().unwrap_or(Name::DEFAULT_GROUP),
+                spec.worker.as_ref().map(SmolStr::from),
+                actions::check(&spec)?,
+            ),
+        };
+        let backoff = spec.backoff.unwrap_or(Span::from_secs(10));
+        let names = |list: Option<List<Name>>| {
+            list.into_iter().flat_map(|list| list.0).collect::<BTreeSet<_>>().into_iter().collect()
+        };
         Ok(Self {
             source: source.into(),
-            action: action(&spec)?,
+            group,
+            worker,
+            action,
+            steps,
+            route: spec.route.unwrap_or(Route::Any),
+            route_by: spec.route_by.map(SmolStr::from),
+            shards: spec.shards,
+            limits: Limits { concurrency: spec.concurrency, rate: spec.rate },
+            per: spec.per.map(|per| Box::new((per.param, Limits { concurrency: per.concurrency, rate: per.rate }))),
+            priority: spec.priority.unwrap_or(0),
+            on_success: names(spec.on_success),
+            on_failure: names(spec.on_failure),
+            events: spec.events.unwrap_or(false),
             overlap: spec.overlap.unwrap_or(if schedules.is_empty() { Overlap::Allow } else { Overlap::Queue }),
             schedules,
             zone,
-            group: spec.group.unwrap_or(Name::DEFAULT_GROUP),
             params: spec.params,
             timeout: spec.timeout,
             retries: spec.retries.unwrap_or(0),
-            backoff: spec.backoff.unwrap_or(Span::from_secs(10)),
+            backoff,
+            max_backoff: spec.max_backoff.unwrap_or(backoff.max(Span::from_secs(3600))),
             on_lost: spec.on_lost.unwrap_or(OnLost::Rerun),
             lost_after: spec.lost_after,
             misfire: spec.misfire.unwrap_or(Misfire::Once),
@@ -88,6 +140,11 @@ impl Job {
     /// The spec as compact JSON.
     pub fn source(&self) -> &str {
         &self.source
+    }
+
+    /// Whether a run has tasks of its own, and is not simply its one task.
+    pub fn has_tasks(&self) -> bool {
+        !self.steps.is_empty() || self.shards.is_some() || self.route == Route::Broadcast
     }
 
     /// The zone in which its times are shown: that of its schedules if they agree.
@@ -136,30 +193,40 @@ fn fold_params(params: &mut Option<Json>, text: &mut Option<String>) -> Result<(
     Ok(())
 }
 
-fn action(spec: &JobSpec) -> Result<Action, Invalid> {
-    at_most_one(&[
-        ("shell", spec.shell.is_some()),
-        ("handler", spec.handler.is_some()),
-        ("http", spec.http.is_some()),
-    ])?;
-    if let Some(command) = &spec.shell {
-        text_within("shell", command, limits::SHELL_BYTES)?;
-        Ok(Action::Shell { command: command.into() })
-    } else if let Some(name) = &spec.handler {
-        text_within("handler", name, limits::NAME_BYTES)?;
-        Ok(Action::Handler(name.into()))
-    } else if let Some(HttpSpec { url, method }) = &spec.http {
-        let cause = match url::Url::parse(url) {
-            Ok(parsed) if matches!(parsed.scheme(), "http" | "https") => {
-                return Ok(Action::Http { url: parsed.as_str().into(), method: method.unwrap_or(Method::Post) });
-            }
-            Ok(_) => "is neither http nor https".to_owned(),
-            Err(cause) => format!("is not a URL ({cause})"),
-        };
-        Err(Invalid::new("http.url", format!("{cause}; write it like https://example.com/hook")))
-    } else {
-        Err(Invalid::new("", "the job does nothing; give it one of `shell`, `handler` and `http`"))
-    }
+pub(super) fn refuse_any(fields: &[(&str, bool)], message: &str) -> Result<(), Invalid> {
+    fields.iter().find(|(_, given)| *given).map_or(Ok(()), |(field, _)| Err(Invalid::new(*field, message)))
+}
+
+/// Checks what says where and how many of its tasks run.
+fn check_placement(spec: &JobSpec) -> Result<(), Invalid> {
+    let per = spec.per.as_ref();
+    let zeros = [("concurrency", spec.concurrency), ("per.concurrency", per.and_then(|per| per.concurrency))];
+    refuse_any(
+        &zeros.map(|(field, limit)| (field, limit == Some(0))),
+        "0 would let nothing run; write 1 or more, or pause the job",
+    )?;
+    let shards = spec.shards.is_some_and(|shards| !(1..=limits::TASKS).contains(&(shards as usize)));
+    refuse_any(&[("shards", shards)], &format!("is out of range; use 1 to {}", limits::TASKS))?;
+    let broadcast = spec.route == Some(Route::Broadcast);
+    refuse_any(
+        &[("shards", broadcast && spec.shards.is_some())],
+        "cannot go with broadcast, which has a shard for each worker",
+    )?;
+    refuse_any(
+        &[("route_by", spec.route_by.is_some() && spec.route != Some(Route::Hash))],
+        "goes only with route = \"hash\"",
+    )?;
+    let lists = [("on_success", &spec.on_success), ("on_failure", &spec.on_failure)];
+    let too_long = lists.map(|(field, list)| (field, list.as_ref().is_some_and(|list| list.0.len() > limits::STEPS)));
+    refuse_any(&too_long, &format!("has too many jobs; use at most {}", limits::STEPS))?;
+    let texts = [
+        ("worker", spec.worker.as_ref()),
+        ("route_by", spec.route_by.as_ref()),
+        ("per.param", per.map(|per| &per.param)),
+    ];
+    texts
+        .into_iter()
+        .try_for_each(|(field, text)| text.map_or(Ok(()), |text| actions::text_within(field, text, limits::NAME_BYTES)))
 }
 
 pub(super) fn at_most_one(fields: &[(&str, bool)]) -> Result<(), Invalid> {
@@ -175,19 +242,6 @@ pub(super) fn at_least(field: &str, value: Option<Span>, least: Span) -> Result<
         Some(value) if value < least => Err(Invalid::new(field, format!("{value} is too short; use at least {least}"))),
         _ => Ok(()),
     }
-}
-
-fn text_within(field: &str, text: &str, bytes: usize) -> Result<(), Invalid> {
-    let message = if text.trim().is_empty() {
-        "is empty; fill it in".to_owned()
-    } else if text.len() > bytes {
-        format!("has {} bytes; use at most {bytes}", text.len())
-    } else if text.contains('\0') {
-        "contains a NUL character; remove it".to_owned()
-    } else {
-        return Ok(());
-    };
-    Err(Invalid::new(field, message))
 }
 
 impl PartialEq for Job {
@@ -214,44 +268,5 @@ impl<'de> Deserialize<'de> for Job {
         } else {
             Self::from_json(<&str>::deserialize(deserializer)?.as_bytes()).map_err(D::Error::custom)
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn each_fault_names_its_field_and_its_fix() {
-        let cases = [
-            (r#"{"shell":"x","retrys":1}"#, "retrys: unknown field; did you mean `retries`?"),
-            (r#"{"shell":"x","Cron":"* * * * *"}"#, "Cron: unknown field; did you mean `cron`?"),
-            (r#"{"shell":"x","timezone":"UTC"}"#, "timezone: unknown field; did you mean `zone`?"),
-            (r#"{"shell":"x","remarks":""}"#, "remarks: unknown field; the fields here are description"),
-            (r#"{"http":{"uri":"x"}}"#, "http.uri: unknown field; did you mean `url`?"),
-            (r#"{"http":{"url":"ftp://x"}}"#, "http.url: is neither http nor https"),
-            (r#"{"shell":"x","timeout":30}"#, "timeout: invalid type: integer `30`, expected a duration in quotes"),
-            (r#"{"shell":"x","every":"50ms"}"#, "every: 50ms is too short; use at least 100ms"),
-            (r#"{"shell":"x","every":"1s","cron":"* * * * *"}"#, "every: cannot go with `cron`"),
-            (r#"{"shell":"x","overlap":"never"}"#, "overlap: \"never\" is not allowed here; write one of queue, skip"),
-            (
-                r#"{"shell":"x","zone":"Europe/Berln"}"#,
-                "zone: unknown zone \"Europe/Berln\"; did you mean Europe/Berlin",
-            ),
-            (r#"{"shell":"x","shell":"y"}"#, "duplicate field `shell`"),
-            (r#"{"every":"1s"}"#, "the job does nothing"),
-            (r#"{"shell":"x"} x"#, "this is not valid JSON: trailing characters at line 1 column 15"),
-        ];
-        for (json, expected) in cases {
-            let message = Job::from_json(json.as_bytes()).unwrap_err().to_string();
-            assert!(message.starts_with(expected), "{json} gave {message}");
-        }
-    }
-
-    #[test]
-    fn other_spellings_are_the_same_job() {
-        let clean = r#"{"shell":"a\nb","every":"90s","overlap":"skip","zone":"Asia/Tokyo","params":{"a":1,"b":2}}"#;
-        let other = r#"{"params_json":"{\"b\": 2, \"a\": 1}","zone":"asia/tokyo","overlap":"Skip","every":"1m 30s","shell":"a\r\nb"}"#;
-        assert_eq!(Job::from_json(clean.as_bytes()), Job::from_json(format!("\u{feff}{other}").as_bytes()));
     }
 }

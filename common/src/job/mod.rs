@@ -1,8 +1,17 @@
 //! Job definitions: [`JobSpec`] is what a user writes, and [`Job`] is a spec that has passed every check.
 
+mod actions;
 mod checked;
+mod rate;
 mod schedules;
 mod spec;
+mod steps;
+#[cfg(test)]
+mod tests;
 
-pub use checked::{Job, check_all};
-pub use spec::{HttpSpec, JobSpec, Misfire, OnExcluded, OnLost, Overlap, ScheduleSpec};
+pub use self::{
+    checked::{Job, Limits, check_all},
+    rate::Rate,
+    spec::*,
+    steps::Step,
+};

@@ -2,10 +2,10 @@
 
 use super::{
     JobSpec, OnExcluded, ScheduleSpec,
-    checked::{at_least, at_most_one},
+    checked::{at_least, at_most_one, refuse_any},
 };
 use crate::{
-    Span, Timestamp,
+    Name, Span, Timestamp,
     input::Invalid,
     limits,
     schedule::{Hours, Interval, Rule, Schedule},
@@ -50,20 +50,28 @@ pub(super) fn check(job: &JobSpec) -> Result<Box<[Schedule]>, Invalid> {
     let mut schedules: Vec<Schedule> = Vec::new();
     for (index, spec) in listed.iter().enumerate() {
         let within = |fault: Invalid| fault.within(&format!("schedules[{index}]"));
-        // A position changes when the list does, and would hand one schedule's progress to another.
+        // Its default name changes with each edit, and its progress would be lost.
         if spec.name.is_none() && (spec.count.is_some() || spec.fixed_delay.is_some()) {
             return Err(within(Invalid::new(
                 "",
                 "it has `count` or `fixed_delay`, so it needs a `name` to last over edits",
             )));
         }
-        let name = spec.name.clone().or_else(|| (index + 1).to_string().parse().ok());
+        let name = spec.name.clone().or_else(|| default_name(spec));
         if schedules.iter().any(|earlier| earlier.name == name) {
-            return Err(within(Invalid::new("name", "another schedule of the job has this name; rename one")));
+            return Err(within(Invalid::new(
+                "name",
+                "another schedule of the job has this name, or is the same; rename or remove one",
+            )));
         }
         schedules.push(schedule(with_defaults(ScheduleSpec { name, ..spec.clone() }, job)).map_err(within)?);
     }
     Ok(schedules.into())
+}
+
+/// From its contents, as a position would pass to another schedule when the list changes.
+fn default_name(spec: &ScheduleSpec) -> Option<Name> {
+    format!("{:08x}", xxhash_rust::xxh3::xxh3_64(&serde_json::to_vec(spec).ok()?) as u32).parse().ok()
 }
 
 fn rules(spec: &ScheduleSpec) -> [(&'static str, bool); 4] {
@@ -77,10 +85,6 @@ fn rules(spec: &ScheduleSpec) -> [(&'static str, bool); 4] {
 
 fn daily(spec: &ScheduleSpec) -> [(&'static str, bool); 2] {
     [("hours", spec.hours.is_some()), ("weekdays", spec.weekdays.is_some())]
-}
-
-fn refuse_any(fields: &[(&str, bool)], message: &str) -> Result<(), Invalid> {
-    fields.iter().find(|(_, given)| *given).map_or(Ok(()), |(field, _)| Err(Invalid::new(*field, message)))
 }
 
 fn with_defaults(spec: ScheduleSpec, job: &JobSpec) -> ScheduleSpec {
@@ -139,7 +143,10 @@ fn rule(spec: &ScheduleSpec, start: Option<Timestamp>) -> Result<Rule, Invalid> 
         return Ok(Rule::Daily {
             // A day on which the clocks go back has room for a second step of 24 hours.
             step: step.filter(|&step| step < DAY).unwrap_or(Span(2 * DAY.0)),
-            hours: spec.hours.unwrap_or(Hours::ALL_DAY),
+            hours: spec
+                .hours
+                .or(start.filter(|_| step == Some(DAY)).map(|start| Hours::rest_of_day(start, zone)))
+                .unwrap_or(Hours::ALL_DAY),
             weekdays: weekdays.unwrap_or_default().into(),
         });
     }

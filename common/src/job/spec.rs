@@ -1,19 +1,22 @@
 //! A job as it is written in a file, sent to the API and stored in Redis.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::Rate;
 use crate::{
     Json, Name, Span,
+    action::{Method, Setting},
     input::{List, optional_fields},
     schedule::{Cron, Hours, Interval, Moment, Weekdays, Zone},
     text::keywords,
-    wire::Method,
 };
 
 optional_fields! {
-    /// A job's definition. It has exactly one of `shell`, `handler` and `http`, and at most one of `cron`, `every`,
-    /// `at`, `fixed_delay` and `schedules`. The fields that it shares with a schedule mean the same.
+    /// A job's definition. It has exactly one of `shell`, `handler`, `http` and `steps`, and at most one of `cron`,
+    /// `every`, `at`, `fixed_delay` and `schedules`. The fields that it shares with a schedule mean the same.
     #[serde(expecting = "a table of job fields")]
     pub struct JobSpec {
         description: String,
@@ -39,6 +42,36 @@ optional_fields! {
         /// The name of a handler that workers have registered.
         handler: String,
         http: HttpSpec,
+        /// A graph of steps, by name.
+        steps: BTreeMap<Name, StepSpec>,
+        /// Variables for a shell command.
+        env: BTreeMap<String, Setting>,
+        /// The folder in which a shell command runs.
+        cwd: Setting,
+        /// The user as whom a shell command runs.
+        user: Setting,
+        /// A program that runs `shell` as a script, like `python3`.
+        interpreter: Setting,
+        /// Only the worker of this name.
+        worker: String,
+        route: Route,
+        /// The param that the route `hash` hashes. Default: the job's name.
+        route_by: String,
+        /// Each run has this many tasks, spread over the group.
+        shards: u32,
+        /// The most tasks that run at once.
+        concurrency: u32,
+        /// The most starts in any stretch of time.
+        rate: Rate,
+        per: PerSpec,
+        /// When slots are short, a higher one starts first. Default 0.
+        priority: i32,
+        /// Jobs to trigger when a run succeeds.
+        on_success: List<Name>,
+        /// Jobs to trigger when a run has failed for good.
+        on_failure: List<Name>,
+        /// Publish what happens to its runs on NATS.
+        events: bool,
         params: Json,
         params_json: String,
         /// How long one attempt may take. Default none.
@@ -47,6 +80,8 @@ optional_fields! {
         retries: u32,
         /// The delay before the first retry, which then doubles. Default 10s.
         backoff: Span,
+        /// The delay stops doubling here. Default 1h.
+        max_backoff: Span,
         on_lost: OnLost,
         /// How long the worker of an attempt may be silent. Default: the scheduler's `--worker-timeout`.
         lost_after: Span,
@@ -63,7 +98,7 @@ optional_fields! {
     /// One of a job's schedules. It has exactly one of `cron`, `every`, `at` and `fixed_delay`.
     #[serde(expecting = "a table like { name = \"nightly\", cron = \"30 2 * * *\" }")]
     pub struct ScheduleSpec {
-        /// Default: its position, from 1.
+        /// Default: a hash of its fields.
         name: Name,
         cron: Cron,
         every: Interval,
@@ -92,6 +127,59 @@ optional_fields! {
     }
 }
 
+optional_fields! {
+    /// One step of a job. It has exactly one of `shell`, `handler` and `http`. The job's fields are the defaults of its own.
+    #[serde(expecting = "a table of step fields")]
+    pub struct StepSpec {
+        shell: String,
+        handler: String,
+        http: HttpSpec,
+        /// The steps that must have succeeded, whose results it is given.
+        after: List<Name>,
+        /// A step that returns a list. This one comes after it, and has a task for each item.
+        map: Name,
+        shards: u32,
+        group: Name,
+        worker: String,
+        env: BTreeMap<String, Setting>,
+        cwd: Setting,
+        user: Setting,
+        interpreter: Setting,
+        timeout: Span,
+        retries: u32,
+        backoff: Span,
+    }
+}
+
+/// Limits for each value of a param.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, expecting = "a table like { param = \"tenant\", concurrency = 2 }")]
+pub struct PerSpec {
+    /// Its name, with dots for one inside another.
+    pub param: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub concurrency: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rate: Option<Rate>,
+}
+
+keywords! {
+    /// Which of a group's workers gets a task.
+    Route {
+        Any = "any",
+        First = "first",
+        Last = "last",
+        RoundRobin = "round_robin",
+        Random = "random",
+        Hash = "hash",
+        LeastFrequent = "least_frequent",
+        LeastRecent = "least_recent",
+        Failover = "failover",
+        BusyOver = "busy_over",
+        Broadcast = "broadcast",
+    }
+}
+
 keywords! {
     /// What becomes of a due time on a day that the calendar excludes.
     OnExcluded {
@@ -108,6 +196,8 @@ pub struct HttpSpec {
     /// Default POST.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub method: Option<Method>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub headers: BTreeMap<String, Setting>,
 }
 
 keywords! {

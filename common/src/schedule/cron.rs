@@ -66,8 +66,14 @@ impl Cron {
         count
     }
 
-    /// A warning if the minutes or hours have a step that cannot mean what it seems to. Crontab accepts those.
-    pub(super) fn step_note(&self) -> Option<String> {
+    /// A warning if the expression is valid, but may not mean what its writer meant.
+    pub(super) fn note(&self) -> Option<String> {
+        let weekday = self.0.text.split(' ').nth(5).filter(|field| field.starts_with(|c: char| c.is_ascii_digit()));
+        if let Some(field) = weekday {
+            return Some(format!(
+                "the weekday {field} is read as in Quartz, where 1 is Sunday; if it comes from Spring, where 1 is Monday, write names"
+            ));
+        }
         let fields = self.0.text.split(' ').zip([(60, "m", "hour"), (24, "h", "day")]);
         fields.filter(|_| self.0.dialect == Dialect::Crontab).find_map(|(field, (size, unit, larger))| {
             let step = field.split_once('/')?.1.parse::<u32>().ok().filter(|&step| step > size)?;
@@ -170,6 +176,11 @@ impl Parsed {
         }
         let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
         check_characters(&text)?;
+        if text.contains(", ") || text.contains(" ,") {
+            return Err(
+                "a space beside a comma starts a new field; write lists without spaces, like MON,WED".to_owned()
+            );
+        }
         let upper = expand_macro(&text)?.to_uppercase();
         let fields: Vec<&str> = upper.split_whitespace().collect();
         let is_command = |field: &&str| {

@@ -69,7 +69,9 @@ fn check_quartz_pair(of_month: &str, of_week: &str) -> Result<(), String> {
              name, like MON"
         }
         ("*", _) => return Ok(()),
-        _ => "both the day of the month and the weekday are given; write `?` for one of them",
+        _ => {
+            "both the day of the month and the weekday are given; write `?` for one of them, or MON#1 for a first Monday"
+        }
     };
     Err(cause.to_owned())
 }

@@ -4,8 +4,8 @@ use std::{fmt, str::FromStr};
 
 use chrono::{Datelike, NaiveDate, NaiveTime, Weekday};
 
-use super::{Moment, moment::read_time, zone::DAY_SECONDS};
-use crate::{shorten, text::serde_as_text};
+use super::{Moment, Zone, moment::read_time, zone::DAY_SECONDS};
+use crate::{Timestamp, shorten, text::serde_as_text};
 
 const DAY: i64 = DAY_SECONDS * 1000;
 
@@ -57,6 +57,11 @@ pub struct Hours {
 
 impl Hours {
     pub const ALL_DAY: Self = Self { from: 0, to: DAY };
+
+    /// From the time of day of `start` until midnight.
+    pub fn rest_of_day(start: Timestamp, zone: Zone) -> Self {
+        Self { from: (zone.local(start).time() - NaiveTime::MIN).num_milliseconds(), to: DAY }
+    }
 
     pub(super) fn length(self) -> i64 {
         self.to - self.from + if self.to < self.from { DAY } else { 0 }

@@ -37,10 +37,11 @@ impl FromStr for Interval {
         let unit = lower.trim_start_matches(|c: char| c.is_ascii_digit());
         let count = if unit == lower { 1 } else { lower[..lower.len() - unit.len()].parse().unwrap_or(u32::MAX) };
         let interval = match unit.trim().trim_end_matches('s') {
-            "d" | "day" => Self::Days(count),
-            "w" | "wk" | "week" => Self::Days(count.saturating_mul(7)),
-            "mo" | "month" => Self::Months(count),
-            "y" | "yr" | "year" => Self::Months(count.saturating_mul(12)),
+            "d" | "day" | "daily" => Self::Days(count),
+            "w" | "wk" | "week" | "weekly" => Self::Days(count.saturating_mul(7)),
+            "mo" | "month" | "monthly" => Self::Months(count),
+            "y" | "yr" | "year" | "yearly" => Self::Months(count.saturating_mul(12)),
+            "hourly" => return Ok(Self::Elapsed(Span(HOUR * i64::from(count)))),
             _ => return text.parse().map(Self::Elapsed),
         };
         match interval {

@@ -42,6 +42,16 @@ impl Moment {
         matches!(self, Self::Exact(_))
     }
 
+    /// The last instant that it may mean, for a question about the past. A skipped time is that of the jump.
+    pub fn resolve_latest(self, zone: Zone) -> Result<Timestamp, String> {
+        match self {
+            Self::Local(local) => {
+                Ok(local.and_local_timezone(zone.0).latest().map_or_else(|| zone.instant(local), Into::into))
+            }
+            _ => self.resolve_end(zone),
+        }
+    }
+
     /// The instant as the end of a range, where a date stands for all of its day.
     pub fn resolve_end(self, zone: Zone) -> Result<Timestamp, String> {
         match self {
@@ -72,10 +82,13 @@ impl FromStr for Moment {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let shown = || shorten(text, 40);
-        let moment =
-            DateTime::parse_from_rfc3339(text).ok().map(Self::Exact).or_else(|| read(text)).ok_or_else(|| {
+        let moment = DateTime::parse_from_rfc3339(text.split('[').next().unwrap_or(text))
+            .ok()
+            .map(Self::Exact)
+            .or_else(|| read(text))
+            .ok_or_else(|| {
                 format!(
-                    "{:?} is not a time that can be read without guessing; write the year first, like \
+                    "{:?} is not a real date, or cannot be read without guessing; write the year first, like \
                  2027-03-01T09:00:00Z, or 2027-03-01 09:00 for local time",
                     shown()
                 )
@@ -101,9 +114,12 @@ pub(super) fn read_time(text: &str) -> Option<(NaiveTime, &str)> {
 }
 
 fn read(text: &str) -> Option<Moment> {
-    let tidy = text.trim().to_uppercase().replace("UTC", "Z").replace("GMT", "Z").replace('/', "-").replace('T', " ");
+    let tidy = text.trim().to_uppercase().replace("UTC", "Z").replace("GMT", "Z").replace('/', "-");
     let year_first = tidy.find(|c: char| !c.is_ascii_digit()) == Some(4);
-    let (date, rest) = NaiveDate::parse_and_remainder(&tidy, "%Y-%m-%d").ok().filter(|_| year_first)?;
+    // A month's name says which number is the day.
+    let formats: &[&str] = if year_first { &["%Y-%m-%d"] } else { &["%d %B %Y", "%B %d, %Y", "%B %d %Y"] };
+    let (date, rest) = formats.iter().find_map(|format| NaiveDate::parse_and_remainder(&tidy, format).ok())?;
+    let rest = rest.trim_start_matches(['T', ',']);
     if rest.is_empty() {
         return Some(Moment::Day(date));
     }
@@ -133,6 +149,9 @@ mod tests {
             "2027-03-01 14:00 UTC",
             "2027-03-01 15:00",
             "2027/3/1 3:00 pm",
+            "2027-03-01T15:00:00+01:00[Europe/Berlin]",
+            "1 Mar 2027 15:00",
+            "March 1, 2027, 3:00 PM",
             "2027-03-01T22:00:00+08:00",
             "2027-03-01 09:00:00 -0500",
             "2027-03-01T16:00+02",

@@ -4,7 +4,7 @@ use super::{Rule, Schedule};
 use crate::{Span, Timestamp};
 
 impl Schedule {
-    /// A sentence for a misleading step, for each clock change from `after` to `shown`, and on to `until` for each that meets a due time.
+    /// A sentence for a misleading expression, for each clock change from `after` to `shown`, and on to `until` for each that meets a due time.
     pub fn notes(&self, after: Timestamp, shown: Timestamp, until: Timestamp) -> Vec<String> {
         // A time that is about to be repeated lies before its change.
         let until = (until.max(shown) + Span::from_secs(7200)).min(after + Span::from_secs(5 * 366 * 86_400));
@@ -25,7 +25,7 @@ impl Schedule {
                 new.format("%H:%M")
             ))
         });
-        let step = if let Rule::Cron(cron) = &self.rule { cron.step_note() } else { None };
+        let step = if let Rule::Cron(cron) = &self.rule { cron.note() } else { None };
         step.into_iter().chain(notes).collect()
     }
 

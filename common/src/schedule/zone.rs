@@ -83,11 +83,14 @@ impl FromStr for Zone {
         if let Some(zone) = TZ_VARIANTS.iter().find(|zone| zone.name().eq_ignore_ascii_case(&name)) {
             return Ok(Self(*zone));
         }
-        // The names nearest to "UTC+8" are those of Etc/, where the sign means the opposite.
-        let similar = if name.contains(['+', ':']) || name.ends_with(char::is_numeric) {
+        // The names nearest to "UTC+8" are those of Etc/, where the sign means the opposite, and an
+        // abbreviation like CST names several zones.
+        let similar = if name.contains(['+', ':']) || name.ends_with(char::is_numeric) || name.len() <= 4 {
             Vec::new()
         } else {
-            nearest(&name, TZ_VARIANTS.iter().map(|zone| zone.name()))
+            let place = |name: &str| name.rsplit('/').next().unwrap_or_default().to_lowercase();
+            let is_close = |other: &&str| strsim::jaro(&place(other), &place(&name)) > 0.8;
+            nearest(&name, TZ_VARIANTS.iter().map(|zone| zone.name()).filter(is_close))
         };
         let fix = if similar.is_empty() {
             "write an IANA name, like Asia/Shanghai, Europe/Berlin or UTC".to_owned()

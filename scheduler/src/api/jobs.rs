@@ -59,10 +59,11 @@ fn view(stored: StoredJob, calendars: &Calendars, now: Timestamp) -> Option<JobV
         owner: record.owner,
         updated_at: record.updated_at,
         pause: record.pause,
-        queued: state.lines.iter().map(|(_, backlog)| backlog.runs).sum(),
+        queued: state.lines.iter().filter(|(line, _)| line.step().is_none()).map(|(_, backlog)| backlog.runs).sum(),
         timers: state.timers,
         last_run: state.last_run,
         totals: state.totals,
+        state: state.saved,
     })
 }
 

@@ -68,6 +68,8 @@ pub(crate) fn router(token: AdminToken, started: Arc<OnceLock<Services>>, starti
         .routes(routes!(runs::of_job))
         .routes(routes!(runs::of_all))
         .routes(routes!(runs::read))
+        .routes(routes!(runs::cancel))
+        .routes(routes!(runs::logs))
         .routes(routes!(runs::retry))
         .routes(routes!(runs::retry_many))
         .routes(routes!(schedules::next))

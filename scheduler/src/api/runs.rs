@@ -8,9 +8,9 @@ use axum::{
 };
 use tickwheel_common::{
     Name, Timestamp,
-    api::{Retried, RetryRequest, RunsQuery, TriggerRequest, Triggered},
+    api::{LogPage, LogsQuery, Retried, RetryRequest, RunQuery, RunsQuery, TriggerRequest, Triggered},
     input::Invalid,
-    job::Overlap,
+    job::{Limits, Overlap},
     limits,
     nats::KEY_HEADERS,
     run::{Cause, Origin, Run, RunId, RunState},
@@ -68,7 +68,7 @@ pub(super) async fn trigger(
 #[utoipa::path(post, path = "/api/v1/runs/{id}/retry", operation_id = "retry_run", tag = "runs", params(("id" = String, Path)),
     responses((status = OK, description = "The run is queued", body = Triggered), ApiError))]
 pub(super) async fn retry(services: Services, Path(id): Path<RunId>) -> Result<Json<Triggered>> {
-    let Json(run) = read(services.clone(), Path(id)).await?;
+    let run = find(&services, id).await?;
     if run.state != RunState::Failed {
         let detail =
             format!("run {id} is {}, and only a failed run can be retried; see `trigger` and `backfill`", run.state);
@@ -90,7 +90,7 @@ pub(super) async fn retry_many(
     let filter = RunFilter {
         job: Some(name.clone()),
         state: Some(RunState::Failed),
-        since: request.since.map(|since| resolved("since", since.resolve(zone))).transpose()?,
+        finished_since: request.since.map(|since| resolved("since", since.resolve(zone))).transpose()?,
         finished_by: Some(failed_by),
         key: request.key,
         limit: limits::BATCH_ITEMS,
@@ -135,19 +135,57 @@ pub(super) async fn of_all(services: Services, Query(query): Query<RunsQuery>) -
     list(&services, None, query).await.map(Json)
 }
 
+async fn find(services: &Services, id: RunId) -> Result<Run> {
+    let unknown = || format!("there is no run {id}; the id is wrong, or history has dropped the run");
+    services.store.run(id).await?.ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, unknown()))
+}
+
 /// Read a run
-#[utoipa::path(get, path = "/api/v1/runs/{id}", operation_id = "read_run", tag = "runs", params(("id" = String, Path)),
+#[utoipa::path(get, path = "/api/v1/runs/{id}", operation_id = "read_run", tag = "runs", params(("id" = String, Path), RunQuery),
     responses((status = OK, description = "The run", body = Run), ApiError))]
-pub(super) async fn read(services: Services, Path(id): Path<RunId>) -> Result<Json<Run>> {
-    let unknown = || {
-        ApiError::new(
-            StatusCode::NOT_FOUND,
-            format!("there is no run {id}; the id is wrong, or history has dropped the run"),
-        )
-    };
-    let mut run = services.store.run(id).await?.ok_or_else(unknown)?;
+pub(super) async fn read(
+    services: Services,
+    Path(id): Path<RunId>,
+    Query(query): Query<RunQuery>,
+) -> Result<Json<Run>> {
+    let mut run = find(&services, id).await?;
+    if query.tasks != Some(false) && !run.steps.is_empty() {
+        run.tasks = services.store.tasks(&run).await?;
+    }
     explain_waits(&services, std::slice::from_mut(&mut run)).await?;
     Ok(Json(run))
+}
+
+/// Cancel a run
+///
+/// A queued run is cancelled at once. A running one is told to stop, and ends as its worker reports.
+#[utoipa::path(post, path = "/api/v1/runs/{id}/cancel", operation_id = "cancel_run", tag = "runs", params(("id" = String, Path)),
+    responses((status = OK, description = "The run as it then stands", body = Run), ApiError))]
+pub(super) async fn cancel(services: Services, Path(id): Path<RunId>) -> Result<Json<Run>> {
+    let run = find(&services, id).await?;
+    let outcome = services.commander.submit_one(run.job, Action::Cancel(id)).await;
+    match (outcome, find(&services, id).await?) {
+        (Err(refusal), run) if refusal.is_passing() || run.state.is_open() => Err(refusal.into()),
+        (Err(refusal), run) if run.state != RunState::Cancelled => {
+            Err(refusal.kind.because(format!("{refusal}, as {}", run.state)).into())
+        }
+        (_, run) => Ok(Json(run)),
+    }
+}
+
+/// Read a run's log
+#[utoipa::path(get, path = "/api/v1/runs/{id}/logs", operation_id = "read_logs", tag = "runs", params(("id" = String, Path), LogsQuery),
+    responses((status = OK, description = "A page of what its attempts wrote", body = LogPage), ApiError))]
+pub(super) async fn logs(
+    services: Services,
+    Path(id): Path<RunId>,
+    Query(query): Query<LogsQuery>,
+) -> Result<Json<LogPage>> {
+    let page = services.store.log(id, query.after.unwrap_or(0)).await?;
+    if page.entries.is_empty() && query.after.is_none() {
+        find(&services, id).await?;
+    }
+    Ok(Json(page))
 }
 
 async fn list(services: &Services, job: Option<Name>, query: RunsQuery) -> Result<Vec<Run>> {
@@ -166,14 +204,13 @@ async fn list(services: &Services, job: Option<Name>, query: RunsQuery) -> Resul
 
 /// Fills in why queued runs wait. That changes with the fleet, so it is worked out when asked and not stored.
 pub(super) async fn explain_waits(services: &Services, runs: &mut [Run]) -> Result<()> {
-    let names: BTreeSet<_> =
-        runs.iter().filter(|run| run.state == RunState::Queued).map(|run| run.job.clone()).collect();
+    let names: BTreeSet<_> = runs.iter().filter(|run| may_wait(run)).map(|run| run.job.clone()).collect();
     if names.is_empty() {
         return Ok(());
     }
     let jobs = services.store.jobs_by_name(names).await?;
     let Some(inspection) = services.commander.engine.inspect().await else { return Ok(()) };
-    for run in runs.iter_mut().filter(|run| run.state == RunState::Queued) {
+    for run in runs.iter_mut().filter(|run| may_wait(run)) {
         if let Some((cause, reason)) = reason_to_wait(run, &jobs[&run.job], &inspection.fleet, services.commander.now())
         {
             (run.cause, run.reason) = (Some(cause), Some(reason));
@@ -182,20 +219,30 @@ pub(super) async fn explain_waits(services: &Services, runs: &mut [Run]) -> Resu
     Ok(())
 }
 
+fn may_wait(run: &Run) -> bool {
+    run.state == RunState::Queued || run.state == RunState::Running && !run.steps.is_empty() && run.reason.is_none()
+}
+
 fn reason_to_wait(run: &Run, stored: &StoredJob, fleet: &FleetView, now: Timestamp) -> Option<(Cause, String)> {
     let record = stored.record.as_ref()?;
     let retired = stored.retired.iter().find(|(line, _)| *line == LineId::of(run));
     let job = retired.map_or(&record.definition, |(_, job)| job);
-    let needs = job.action.capability();
+    if run.state == RunState::Running {
+        let mut begun = job.steps.iter().zip(&run.steps).filter(|(_, progress)| progress.state == RunState::Running);
+        let (step, obstacle) = begun.find_map(|(step, _)| Some((step, fleet.lack(&step.job)?)))?;
+        return Some((obstacle.cause(), format!("step {} waits: {}", step.name, obstacle.describe(&step.job, false))));
+    }
+    let is_limited = record.definition.limits != Limits::default() || record.definition.per.is_some();
     let put_off = run.start_at.filter(|&start| start > now);
-    let obstacle = match record.pause_reason().map(Obstacle::Paused).or_else(|| fleet.lack(&job.group, &needs)) {
+    let obstacle = match record.pause_reason().map(Obstacle::Paused).or_else(|| fleet.lack(job)) {
         Some(obstacle @ Obstacle::Paused(_)) => obstacle,
         _ if put_off.is_some() && run.reason.is_some() => return None,
         Some(obstacle) => obstacle,
         // It says when its retry may start.
         None if run.reason.is_some() && !run.attempts.is_empty() => return None,
         None if put_off.is_some() => return Some((Cause::Pending, format!("its jitter puts it off to {}", put_off?))),
-        None if fleet.is_full(&job.group, &needs) => Obstacle::Slots,
+        None if fleet.is_full(job) => Obstacle::Slots,
+        None if is_limited && !matches!(stored.state.obstacle, Some(Obstacle::Overlap(_))) => Obstacle::Limit,
         None if job.overlap == Overlap::Allow || run.origin == Origin::Timer => return None,
         None => stored
             .state

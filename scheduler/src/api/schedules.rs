@@ -83,8 +83,10 @@ pub(super) async fn backfill(
     if schedules.iter().all(|(_, schedule)| schedule.fixed_delay().is_some()) {
         return Err(Invalid::new("", "the job has no schedule with fixed times to fill in; use `trigger`").into());
     }
-    if !request.rerun && schedules.iter().any(|(_, schedule)| schedule.count.is_some()) {
-        let message = "a schedule with `count` makes up for what it missed, so this would exceed it; pass --rerun if you mean that";
+    if !request.rerun
+        && schedules.iter().any(|(_, schedule)| schedule.count.is_some() && schedule.fixed_delay().is_none())
+    {
+        let message = "a backfill would exceed the schedule's `count`; choose another schedule with --schedule, or pass --rerun if you mean that";
         return Err(Invalid::new("", message).into());
     }
     if from > to.min(now) {

@@ -17,6 +17,7 @@ use super::{
 };
 use crate::{
     command::{Action, Done, Refusal, TimerSet, When},
+    inputs,
     machine::TimerPageRequest,
     record::{KeyKind, Timer},
     services::Services,
@@ -36,6 +37,8 @@ async fn in_batches<T>(
     action: fn(Vec<T>) -> Action,
 ) -> Result<Vec<TimerAnswer>> {
     let mut answers = Vec::with_capacity(batch_size("timers", items.len())?);
+    // Or a cancel could overtake a timer that JetStream has confirmed, which would then fire.
+    inputs::wait_for_published(services, job).await?;
     let least_size = limits::MESSAGE_BYTES / TIMERS_A_COMMAND;
     for batch in split_by_size(items, |item| size(item).max(least_size)) {
         let keys: Vec<_> = batch.iter().map(|item| key(item).clone()).collect();
@@ -131,7 +134,12 @@ async fn find(services: &Services, job: &Name, key: Key) -> Result<Option<TimerV
         return Ok(Some(pending(timer)));
     }
     let uses = store.key_uses(job.partition(store.partitions), &[(job.clone(), KeyKind::Timer, key.clone())]).await?;
-    if let Some(used) = uses.concat().into_iter().find(|used| used.incarnation == stored.state.incarnation) {
+    if let Some(used) = uses
+        .concat()
+        .into_iter()
+        .filter(|used| used.incarnation == stored.state.incarnation)
+        .max_by_key(|used| used.run)
+    {
         let params = store.run(used.run).await?.and_then(|run| run.params);
         return Ok(Some(TimerView {
             key,

@@ -5,6 +5,7 @@ use tickwheel_common::{
     Name, Span, Timestamp,
     api::{Why, WhyQuery},
     job::Overlap,
+    limits,
     run::{Cause, Origin, Run, RunState},
     schedule::{Calendars, Schedule, Verdict},
 };
@@ -37,11 +38,14 @@ pub(super) async fn why(
     let (stored, record) = existing(&services, &name).await?;
     let (schedules, zone) = chosen(&record.definition, query.schedule.as_ref())?;
     let (calendars, now) = (calendars_for(&services, [&stored]).await?, services.commander.now());
-    let asked = query.at.map_or(Ok(now), |at| resolved("at", at.resolve_end(zone)))?;
+    let asked = query.at.map_or(Ok(now), |at| resolved("at", at.resolve_latest(zone)))?;
     let progress = stored.progress();
     let latest = schedules.iter().filter_map(|&(index, schedule)| {
         let first = if schedule.fixed_delay().is_some() { progress[index].due } else { schedule.next(Timestamp(-1)) };
-        let due = schedule.last(first.filter(|&first| first <= asked)?, asked);
+        let last_run = schedule.count.filter(|&count| count <= progress[index].made + limits::BATCH_ITEMS as u64);
+        let last_run = last_run.and_then(|_| progress[index].ahead(schedule, &calendars).last());
+        let due =
+            schedule.last(first.filter(|&first| first <= asked)?, last_run.map_or(asked, |(due, _)| due.min(asked)));
         // A schedule that has used up its count has no later due times.
         let is_over = progress[index].due.is_none() && schedule.count.is_some();
         let is_reached = progress[index].due.is_none_or(|next| due < next);
@@ -69,10 +73,12 @@ pub(super) async fn why(
     };
     let (due, (cause, explanation), run) = match (found, expected) {
         (Some(mut run), _) => {
-            let due = expected.filter(|&(due, schedule, _)| covers(&run, schedule, due)).map(|(due, ..)| due);
+            let schedule = schedules.iter().find(|(_, schedule)| schedule.name == run.schedule);
+            let due =
+                schedule.zip(run.until).map(|((_, schedule), until)| schedule.last(run.scheduled_at, until.min(asked)));
             explain_run(&services, &record, &mut run)
                 .await
-                .map(|why| (due.or(run.until).or(Some(run.scheduled_at)), why, Some(run)))?
+                .map(|why| (due.or(Some(run.scheduled_at)), why, Some(run)))?
         }
         (None, Some((due, schedule, false))) => {
             (Some(due), foresee(&services, &stored, &record, &calendars, schedule, due), None)
@@ -129,7 +135,7 @@ async fn explain_run(services: &Services, record: &JobRecord, run: &mut Run) -> 
         (_, _, Some(_)) => ", put off by its jitter,",
         _ => "",
     };
-    let (worker, started) = (&first.worker, first.started_at);
+    let (worker, started) = (if run.steps.is_empty() { &first.worker } else { "the fleet" }, first.started_at);
     let end = if state.is_open() { format!("is {state}") } else { format!("ended as {state}") };
     Ok((Cause::Ran, format!("it ran{how} on {worker} at {started} as run {id}, which {end}{reason}")))
 }

@@ -16,7 +16,7 @@ pub(super) fn read(job: &str, message: &Message) -> Result<(Name, Action), Strin
     let mut names = message.headers.iter().flat_map(|headers| headers.iter()).map(|(name, _)| name.to_string());
     // A misspelt key would run a repeat twice.
     if let Some(unknown) = names.find(|name| {
-        name.to_lowercase().starts_with("tickwheel-") && !known.iter().any(|known| name.eq_ignore_ascii_case(known))
+        name.to_lowercase().contains("tickwheel") && !known.iter().any(|known| name.eq_ignore_ascii_case(known))
     }) {
         let unknown = tickwheel_common::shorten(&unknown, 40);
         return Err(format!("header {unknown}: it is unknown; the headers are {}", known.join(", ")));

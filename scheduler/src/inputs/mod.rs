@@ -5,6 +5,7 @@
 
 mod calls;
 mod inbox;
+mod logs;
 mod message;
 mod published;
 
@@ -13,7 +14,11 @@ use std::time::Duration;
 use anyhow::Result;
 use tickwheel_common::{Name, limits, shorten};
 
-pub(crate) use self::{calls::serve_calls, published::keep_stream};
+pub(crate) use self::{
+    calls::serve_calls,
+    logs::keep_logs,
+    published::{keep_stream, wait_for_published},
+};
 use crate::{
     command::{Action, Command},
     commander::Commander,

@@ -8,15 +8,15 @@ use async_nats::{
     jetstream::{
         self,
         consumer::{AckPolicy, pull},
-        stream::{self, DiscardPolicy, RetentionPolicy, Stream},
+        stream::{self, DiscardPolicy, LastRawMessageErrorKind, RetentionPolicy, Stream},
     },
 };
 use futures_util::{StreamExt, TryStreamExt};
-use tickwheel_common::{Timestamp, nats::KEY_HEADERS};
+use tickwheel_common::{Name, Timestamp, nats::KEY_HEADERS};
 
 use super::{carry_out, message, rejection};
 use crate::{
-    command::{Command, FeedPosition},
+    command::{Command, FeedPosition, Refusal, RefusalKind},
     services::{Notice, Services},
 };
 
@@ -27,9 +27,13 @@ const BATCH_BYTES: usize = 8 << 20;
 const CHECK: Duration = Duration::from_millis(100);
 const RECHECK: Duration = Duration::from_secs(5);
 
+fn stream_name(services: &Services) -> String {
+    format!("{}-triggers", services.config.namespace)
+}
+
 async fn stream(services: &Services) -> Result<Stream> {
     let config = stream::Config {
-        name: format!("{}-triggers", services.config.namespace),
+        name: stream_name(services),
         subjects: vec![format!("{}>", services.commander.subjects.trigger_prefix())],
         retention: RetentionPolicy::WorkQueue,
         discard: DiscardPolicy::New,
@@ -63,6 +67,31 @@ pub(crate) async fn keep_stream(services: Services) -> Result<()> {
         services.stream.set(problem.map(|error| error.to_string()));
         let _time_to_check = tokio::time::timeout(pause, reconnected(nats, before)).await;
     }
+}
+
+/// Waits until every message that has been published for `job` so far has been carried out.
+pub(crate) async fn wait_for_published(services: &Services, job: &Name) -> Result<(), Refusal> {
+    let subject = format!("{}{job}", services.commander.subjects.trigger_prefix());
+    let stream = jetstream::new(services.commander.nats.clone()).get_stream_no_info(stream_name(services)).await;
+    let waiting = async {
+        let (stream, mut last) = (stream.ok()?, None);
+        loop {
+            let stored = match last {
+                None => stream.get_last_raw_message_by_subject(&subject).await,
+                Some(sequence) => stream.get_raw_message(sequence).await,
+            };
+            match stored {
+                Ok(message) => last = Some(message.sequence),
+                Err(error) if error.kind() == LastRawMessageErrorKind::NoMessageFound => return Some(()),
+                Err(_) => {}
+            }
+            tokio::time::sleep(CHECK / 20).await;
+        }
+    };
+    tokio::time::timeout(RECHECK * 2, waiting).await.ok().flatten().ok_or_else(|| {
+        let why = "messages published for this job have to go first, and are held up";
+        RefusalKind::Unavailable.because(format!("nothing was done, as {why}; `tickwheel status` says why"))
+    })
 }
 
 /// Reads from the oldest stored trigger on, until the order is in doubt.

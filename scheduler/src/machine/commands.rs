@@ -56,6 +56,11 @@ impl Machine {
                     load.jobs.push(command.job.clone());
                 }
                 load.keys.extend(remembered_key(command));
+                match &command.action {
+                    Action::Cancel(run) => load.runs.push(*run),
+                    Action::Retry(run) if !run.steps.is_empty() => load.tasks.push((**run).clone()),
+                    _ => {}
+                }
                 if timer_keys(command).next().is_some() {
                     load.keys.extend(timer_keys(command).map(|key| (command.job.clone(), KeyKind::Timer, key.clone())));
                     load.timers.entry(command.job.clone()).or_default().extend(timer_keys(command).cloned());
@@ -70,7 +75,8 @@ impl Machine {
         for done in 0.. {
             let partition = self.partitions[usize::from(number)].as_mut().expect("the caller holds it");
             let at_hand = |command: &Command| {
-                remembered_key(command).is_none()
+                !matches!(command.action, Action::Cancel(_))
+                    && remembered_key(command).is_none()
                     && timer_keys(command).next().is_none()
                     && self.names.contains_key(&command.job)
             };
@@ -145,11 +151,7 @@ impl Machine {
                     _ => (None, String::new()),
                 };
                 let source = format!("{position} for job {}", command.job);
-                partition.meta.refused += 1;
-                if partition.meta.refused.is_power_of_two() {
-                    tracing::warn!("set aside {source}: {refusal}");
-                }
-                partition.writes.refused(&Refused { at, source, error: refusal.message, key, body });
+                partition.set_aside(&Refused { at, source, error: refusal.message, key, body });
             }
             Ok(_) => {}
         }
@@ -165,6 +167,8 @@ impl Machine {
             Action::Put { definition, guard, dry_run } => {
                 self.put(key, command, definition, guard, *dry_run).map(Done::Changed)
             }
+            // An attempt of a deleted job may still be running.
+            Action::Cancel(run) => self.cancel(key, *run, found),
             _ if self.jobs[key].record.is_none() => Err(Refusal::no_such_job(&command.job)),
             Action::Delete { guard, force } => self.delete(key, command, guard, *force).map(Done::Changed),
             Action::Pause { by } => {
@@ -174,6 +178,7 @@ impl Machine {
             Action::Trigger { params, key: given } => self.trigger(key, command, params, given, found),
             Action::Backfill { schedule, due, .. } => self.backfill(key, command, schedule, *due, found),
             Action::Retry(run) => self.retry(key, command, run, found),
+            Action::Child(trigger) => self.trigger_child(key, command, trigger, found),
             Action::SetTimers(timers) => self.set_timers(key, command, timers, found),
             Action::CancelTimers(keys) => Ok(self.cancel_timers(key, keys, found)),
         };

@@ -10,12 +10,7 @@ use super::{
     history::Filing,
     partition::{Io, Partition},
 };
-use crate::{
-    command::Reply,
-    progress::Progress,
-    record::{Backlog, LineId, Position},
-    store::Writes,
-};
+use crate::{command::Reply, progress::Progress, record::Backlog, store::Writes};
 
 /// How long a write may wait for company when no start and no caller waits for it.
 pub(super) const SOON: Duration = Duration::from_millis(5);
@@ -64,9 +59,8 @@ impl Machine {
             let Some((entry, Dirt::Fired(since))) = self.jobs.get(key).map(|entry| (entry, entry.dirt)) else {
                 continue;
             };
-            let flowing = entry
-                .current_line()
-                .is_some_and(|line| line.in_lane && self.dispatcher.is_flowing(&line.job, self.elapsed));
+            let flowing =
+                entry.current_line().is_some_and(|line| line.in_lane && self.dispatcher.is_flowing(line, self.elapsed));
             if self.elapsed < since + if flowing { LONGEST_FIRE_DELAY } else { FIRE_DELAY } {
                 self.unwritten.push_back((self.elapsed + FIRE_DELAY, key));
             } else {
@@ -89,6 +83,7 @@ impl Machine {
             let partition = self.partitions[usize::from(number)].as_mut().expect("the caller holds it");
             let generation = &mut partition.meta.keys;
             generation.count += self.jobs[key].write_timers(&mut partition.writes, generation.second);
+            self.jobs[key].write_starts(&mut partition.writes);
             write_job(&mut self.jobs[key], &mut partition.writes);
         }
         let (elapsed, renewal) = (self.elapsed, self.next_renewal());
@@ -115,9 +110,10 @@ impl Machine {
         let (mut touched, writes) = (std::mem::take(&mut entry.touched), &mut partition.writes);
         for id in touched.drain(..) {
             let live = self.runs.get_mut(&id).expect("a touched run stays in memory");
-            let (open, line) = (&live.open, entry.line(LineId::of(&live.open.run)));
+            let (line, open) = (entry.line(live.open.line()), &mut live.open);
             let place = match live.phase {
                 Phase::Ended => Stored::Nowhere,
+                Phase::Running => Stored::Active,
                 _ if open.holder().is_some() => Stored::Active,
                 _ => Stored::Waiting(open.order, Backlog::of(&open.run)),
             };
@@ -126,7 +122,7 @@ impl Machine {
                 Stored::Waiting(order, counted) => {
                     line.stored.remove(counted);
                     if place != live.stored {
-                        writes.remove_waiting(&open.run.job, line.id, Position { order, id });
+                        writes.remove_waiting(open, order);
                     }
                 }
                 Stored::Active | Stored::Nowhere => {}
@@ -134,13 +130,24 @@ impl Machine {
             let leaves_memory = matches!(live.phase, Phase::Ended | Phase::Spilled);
             line.in_memory -= u32::from(leaves_memory);
             match place {
-                Stored::Active => writes.put_active(open),
+                Stored::Active => {
+                    writes.put_active(open);
+                    live.tasks
+                        .iter_mut()
+                        .flat_map(|tasks| tasks.take_unwritten())
+                        .for_each(|(step, task)| writes.task(id, step, task));
+                }
                 Stored::Waiting(_, counted) => {
                     line.stored.add(counted);
                     writes.put_waiting(open);
                 }
+                // Its run has its record.
+                Stored::Nowhere if open.task.is_some() => {}
                 Stored::Nowhere => {
-                    filing.file(&open.run, &mut entry.state, &mut partition.meta, writes);
+                    if live.tasks.is_some() {
+                        writes.drop_tasks(id);
+                    }
+                    filing.file(&mut open.run, &mut entry.state, &mut partition.meta, writes);
                     entry.state_changed = true;
                 }
             }
@@ -162,6 +169,8 @@ impl Machine {
         self.outputs.extend(
             mail.replies.into_iter().map(|(ticket, outcomes)| Output::Reply(ticket, Reply::Outcomes(outcomes))),
         );
+        self.outputs.extend(mail.events);
+        self.partition(number).outbox.fresh.extend(mail.triggers);
         for (worker, mut orders) in mail.orders {
             let outgoing = self.outbox.entry(worker).or_default();
             outgoing.grants.append(&mut orders.grants);

@@ -2,21 +2,26 @@
 
 use std::{
     cell::LazyCell,
-    collections::{BTreeMap, VecDeque},
+    cmp::Reverse,
+    collections::{BTreeMap, BinaryHeap, VecDeque},
     time::Duration,
 };
 
 use foldhash::HashMap;
+use smol_str::SmolStr;
 use tickwheel_common::{
     Name,
-    job::Job,
+    action::Capability,
+    job::Route,
     run::RunId,
-    wire::{Capability, Decline, Offer, Orders, Report},
+    wire::{Decline, Offer, Orders, ProcessId, Report},
 };
 
 use super::{
-    Audience, Machine, Output,
+    Audience, Demand, Machine, Output,
     entry::{JobKey, Phase},
+    fleet::MOST_IN_AN_OFFER,
+    line::Line,
 };
 use crate::record::LineId;
 
@@ -26,6 +31,8 @@ const OFFER_TIMEOUT: Duration = Duration::from_millis(300);
 const DIRECT_SPELL: Duration = Duration::from_secs(1);
 /// A lane that made an offer this recently is being served.
 const FLOWING: Duration = Duration::from_millis(100);
+/// How many routed tasks in a row may wait for their own worker before a lane's turn ends.
+const MOST_MISSES: usize = 64;
 const TIDY: Duration = Duration::from_secs(10);
 const MOST_PROBLEMS: usize = 20;
 
@@ -35,6 +42,7 @@ pub(super) struct Dispatcher {
     /// By id, which is also by age.
     offers: BTreeMap<u64, Pending>,
     last_offer: u64,
+    last_turn: u64,
     tidy_at: Duration,
     /// Runs or slots may have become available.
     pub due: bool,
@@ -42,48 +50,84 @@ pub(super) struct Dispatcher {
 
 #[derive(Default)]
 struct Group {
-    lanes: HashMap<Capability, Lane>,
-    /// The lanes, in the order in which they are served.
-    turns: VecDeque<Capability>,
+    lanes: HashMap<LaneId, Lane>,
+    /// Lanes that were made while the group was being served.
+    new_lanes: Vec<LaneId>,
     /// Runs in unanswered offers to the queue.
     queued: u32,
     direct_until: Duration,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct LaneId {
+    priority: i32,
+    needs: Capability,
+    worker: Option<SmolStr>,
+    /// A worker is chosen for each task, and not for a whole offer.
+    routed: bool,
+}
+
+impl LaneId {
+    fn of(line: &Line, priority: i32) -> Self {
+        let job = line.terms();
+        let routed = job.worker.is_some() || line.route() != Route::Any || job.route == Route::Broadcast;
+        Self { priority, needs: job.action.capability(), worker: job.worker.clone(), routed }
+    }
 }
 
 /// The lines that need the same workers. They take turns, one run each, so a long one delays no other.
 #[derive(Default)]
 struct Lane {
     lines: VecDeque<(JobKey, LineId)>,
+    last_turn: u64,
     offered_at: Option<Duration>,
+    /// Its last turn ended for want of a free slot.
+    lacks_slots: bool,
 }
 
 struct Pending {
     sent_at: Duration,
     group: Name,
-    worker: Option<u64>,
+    worker: Option<ProcessId>,
     runs: Vec<RunId>,
 }
 
 impl Dispatcher {
-    pub fn line_up(&mut self, job: &Job, key: JobKey, line: LineId) {
-        let group = self.groups.entry(job.group.clone()).or_default();
-        let lane = group.lanes.entry(job.action.capability()).or_insert_with_key(|needs| {
-            group.turns.push_back(needs.clone());
+    pub fn line_up(&mut self, line: &Line, priority: i32, key: JobKey) {
+        let group = self.groups.entry(line.terms().group.clone()).or_default();
+        let lane = group.lanes.entry(LaneId::of(line, priority)).or_insert_with_key(|id| {
+            group.new_lanes.push(id.clone());
             Lane::default()
         });
-        lane.lines.push_back((key, line));
+        lane.lines.push_back((key, line.id));
         self.due = true;
     }
 
-    /// Whether runs like `job`'s are being taken, so that one which waits will soon be granted.
-    pub fn is_flowing(&self, job: &Job, elapsed: Duration) -> bool {
-        let lane = self.groups.get(&job.group).and_then(|group| group.lanes.get(&job.action.capability()));
+    /// Whether runs like those of `line` are being taken, so that one which waits will soon be granted.
+    pub fn is_flowing(&self, line: &Line, elapsed: Duration) -> bool {
+        let lane =
+            self.groups.get(&line.job.group).and_then(|group| group.lanes.get(&LaneId::of(line, line.job.priority)));
         lane.and_then(|lane| lane.offered_at).is_some_and(|at| elapsed < at + FLOWING)
     }
 
     pub fn wake_at(&self) -> Option<Duration> {
         let expiry = self.offers.first_key_value().map(|(_, oldest)| oldest.sent_at + OFFER_TIMEOUT);
         if self.due { Some(Duration::ZERO) } else { expiry }
+    }
+
+    fn lanes(&self) -> impl Iterator<Item = (&Name, &LaneId, &Lane)> {
+        self.groups.iter().flat_map(|(name, group)| group.lanes.iter().map(move |(id, lane)| (name, id, lane)))
+    }
+
+    pub fn demand(&self) -> Vec<Demand> {
+        let waiting = self.lanes().filter(|(_, id, lane)| lane.lacks_slots && id.worker.is_none());
+        let mut demand = Vec::from_iter(waiting.map(|(group, id, _)| Demand {
+            group: group.clone(),
+            needs: id.needs.clone(),
+            priority: id.priority,
+        }));
+        demand.sort();
+        demand
     }
 }
 
@@ -100,81 +144,155 @@ impl Machine {
         if !std::mem::take(&mut self.dispatcher.due) {
             return;
         }
-        let elapsed = self.elapsed;
-        self.dispatcher
-            .groups
-            .retain(|_, group| !group.lanes.is_empty() || group.queued > 0 || elapsed < group.direct_until);
-        let waiting: Vec<Name> = self
-            .dispatcher
-            .groups
-            .iter()
-            .filter(|(_, group)| !group.lanes.is_empty())
-            .map(|(name, _)| name.clone())
-            .collect();
+        let (elapsed, groups) = (self.elapsed, &mut self.dispatcher.groups);
+        groups.retain(|_, group| !group.lanes.is_empty() || group.queued > 0 || elapsed < group.direct_until);
+        let waiting: Vec<Name> =
+            groups.iter().filter(|(_, group)| !group.lanes.is_empty()).map(|(name, _)| name.clone()).collect();
         waiting.iter().for_each(|group| self.serve_group(group));
+        self.tell_of_demand();
     }
 
     fn group(&mut self, name: &Name) -> &mut Group {
         self.dispatcher.groups.entry(name.clone()).or_default()
     }
 
+    fn lane(&mut self, group: &Name, id: &LaneId) -> &mut Lane {
+        self.group(group).lanes.get_mut(id).expect("a lane is removed only after its turn")
+    }
+
+    /// Gives turns to the lanes of the highest priority that can use one, and among them to that which has waited longest.
     fn serve_group(&mut self, name: &Name) {
-        let mut passed_over = 0;
-        while passed_over < self.group(name).turns.len()
-            && let Some(needs) = self.group(name).turns.pop_front()
-        {
-            let (elapsed, group) = (self.elapsed, self.group(name));
-            let (queued, use_queue) = (group.queued, group.direct_until <= elapsed);
-            match self.fleet.taker(name, &needs, queued, use_queue, elapsed) {
-                Some(taker) => {
-                    self.offer(name, &needs, taker.worker, taker.runs as usize);
-                    passed_over = 0;
-                }
-                None => passed_over += 1,
-            }
+        let group = self.group(name);
+        group.new_lanes = group.lanes.keys().cloned().collect();
+        let mut turns = BinaryHeap::new();
+        loop {
             let group = self.group(name);
-            if group.lanes[&needs].lines.is_empty() {
-                group.lanes.remove(&needs);
-            } else {
-                group.turns.push_back(needs);
+            turns.extend(group.new_lanes.drain(..).map(|id| (id.priority, Reverse(group.lanes[&id].last_turn), id)));
+            let Some((priority, _, id)) = turns.pop() else { return };
+            let has_moved = !self.is_outranked(name, &id)
+                && if id.routed { self.offer_routed(name, &id) } else { self.offer(name, &id) };
+            let able = self.fleet.members(name, id.worker.as_ref()).filter(|(_, worker)| worker.can_run(&id.needs));
+            let lacks_slots = able.map(|(_, worker)| worker.credit(self.elapsed)).max() == Some(0);
+            self.dispatcher.last_turn += 1;
+            let (turn, lane) = (self.dispatcher.last_turn, self.lane(name, &id));
+            lane.lacks_slots = lacks_slots;
+            if lane.lines.is_empty() {
+                self.group(name).lanes.remove(&id);
+            } else if has_moved {
+                lane.last_turn = turn;
+                turns.push((priority, Reverse(turn), id));
             }
         }
     }
 
-    fn lane(&mut self, group: &Name, needs: &Capability) -> &mut Lane {
-        self.group(group).lanes.get_mut(needs).expect("a lane is removed only after its turn")
+    /// Whether a peer has work of a higher priority for every slot that the lane could use.
+    fn is_outranked(&self, group: &Name, lane: &LaneId) -> bool {
+        let mut higher = self.peers.demand().filter(|other| other.priority > lane.priority && other.group == *group);
+        let able = || self.fleet.members(group, lane.worker.as_ref()).filter(|(_, worker)| worker.can_run(&lane.needs));
+        higher.any(|other| able().all(|(_, worker)| worker.can_run(&other.needs)))
     }
 
-    fn offer(&mut self, group: &Name, needs: &Capability, worker: Option<u64>, most: usize) {
-        self.dispatcher.last_offer += 1;
-        let (id, elapsed, mut runs) = (self.dispatcher.last_offer, self.elapsed, Vec::new());
-        while runs.len() < most
-            && let Some((key, line)) = self.lane(group, needs).lines.pop_front()
+    /// Gives the lane's next line its turn. `place` is called with a run that needs a worker, and says whether it has
+    /// offered it. Returns whether the turn was used, or nothing if the lane is empty.
+    fn take_turn(&mut self, group: &Name, lane: &LaneId, place: impl FnOnce(&mut Self, RunId) -> bool) -> Option<bool> {
+        let (key, line) = self.lane(group, lane).lines.pop_front()?;
+        let Some(entry) = self.jobs.get_mut(key) else { return Some(true) };
+        entry.lines.iter_mut().filter(|own| own.id == line).for_each(|own| own.in_lane = false);
+        let (number, elapsed) = (entry.partition, self.elapsed);
+        let is_used = match self.partition(number).is_serving(elapsed).then(|| self.next_to_start(key, line)).flatten()
         {
-            let Some(entry) = self.jobs.get_mut(key) else { continue };
-            entry.lines.iter_mut().filter(|own| own.id == line).for_each(|own| own.in_lane = false);
-            let number = entry.partition;
-            if self.partition(number).is_serving(elapsed)
-                && let Some(run) = self.next_to_offer(key, line)
-            {
-                self.move_run(run, Phase::Offered(id));
-                runs.push(run);
+            Some(run) if self.jobs[key].line(line).has_runs_of_tasks() => {
+                self.spread(run);
+                true
             }
-            self.service(key);
+            Some(run) => place(self, run),
+            None => true,
+        };
+        self.service(key);
+        Some(is_used)
+    }
+
+    /// Makes one offer that any able worker may have. Returns whether one had room.
+    fn offer(&mut self, group: &Name, lane: &LaneId) -> bool {
+        let (elapsed, own) = (self.elapsed, self.group(group));
+        let (queued, use_queue) = (own.queued, own.direct_until <= elapsed);
+        let Some(taker) = self.fleet.taker(group, &lane.needs, queued, use_queue, elapsed) else { return false };
+        self.dispatcher.last_offer += 1;
+        let (id, mut runs) = (self.dispatcher.last_offer, Vec::new());
+        // A new lane may have a higher priority.
+        while runs.len() < taker.runs as usize && self.group(group).new_lanes.is_empty() {
+            let place = |machine: &mut Self, run| {
+                machine.move_run(run, Phase::Offered(id));
+                runs.push(run);
+                true
+            };
+            if self.take_turn(group, lane, place).is_none() {
+                break;
+            }
         }
-        if runs.is_empty() {
-            return;
-        }
-        self.lane(group, needs).offered_at = Some(elapsed);
-        match worker {
+        match taker.worker {
             Some(worker) => self.fleet.add_offered(worker, runs.len() as i32),
             None => self.group(group).queued += runs.len() as u32,
         }
+        self.send_offer(id, group, lane, taker.worker, runs);
+        true
+    }
+
+    /// Offers tasks to the workers that their routes choose. Returns whether it did all it could in one turn.
+    fn offer_routed(&mut self, group: &Name, lane: &LaneId) -> bool {
+        let (mut offers, mut misses, mut turns) = (BTreeMap::<ProcessId, (u64, Vec<RunId>)>::new(), 0, 0);
+        let was_due = self.dispatcher.due;
+        let has_room = |machine: &Self| {
+            let mut members = machine.fleet.members(group, lane.worker.as_ref());
+            members.any(|(_, worker)| worker.can_run(&lane.needs) && worker.credit(machine.elapsed) > 0)
+        };
+        // A route that did not know of every worker would choose another.
+        while self.fleet.is_complete(self.elapsed) && misses < MOST_MISSES && turns < MOST_IN_AN_OFFER && has_room(self)
+        {
+            let place = |machine: &mut Self, run| {
+                let Some(worker) = machine.route(run) else { return false };
+                let (id, runs) = offers.entry(worker).or_insert_with(|| {
+                    machine.dispatcher.last_offer += 1;
+                    (machine.dispatcher.last_offer, Vec::new())
+                });
+                runs.push(run);
+                machine.move_run(run, Phase::Offered(*id));
+                machine.count_offered(run, worker);
+                true
+            };
+            let Some(is_used) = self.take_turn(group, lane, place) else { break };
+            (misses, turns) = if is_used { (0, turns + 1) } else { (misses + 1, turns) };
+        }
+        for (worker, (id, runs)) in offers {
+            self.send_offer(id, group, lane, Some(worker), runs);
+        }
+        // A line that misses lines up again, which is no news.
+        self.dispatcher.due = was_due || turns > 0;
+        turns == MOST_IN_AN_OFFER
+    }
+
+    fn count_offered(&mut self, run: RunId, worker: ProcessId) {
+        self.fleet.add_offered(worker, 1);
+        let live = self.runs.get_mut(&run).expect("the caller has found it");
+        let entry = &mut self.jobs[live.job];
+        if entry.line_of(&live.open).route() == Route::BusyOver {
+            entry.limiter.count_on(*live.counted_on.insert(worker), 1);
+        }
+    }
+
+    fn send_offer(&mut self, id: u64, group: &Name, lane: &LaneId, worker: Option<ProcessId>, runs: Vec<RunId>) {
+        if runs.is_empty() {
+            return;
+        }
+        self.lane(group, lane).offered_at = Some(self.elapsed);
         self.dispatcher
             .offers
-            .insert(id, Pending { sent_at: elapsed, group: group.clone(), worker, runs: runs.clone() });
-        let orders =
-            Orders { replica: self.id, offer: Some(Offer { id, needs: needs.clone(), runs }), ..Orders::default() };
+            .insert(id, Pending { sent_at: self.elapsed, group: group.clone(), worker, runs: runs.clone() });
+        let orders = Orders {
+            replica: self.id,
+            offer: Some(Offer { id, needs: lane.needs.clone(), runs }),
+            ..Orders::default()
+        };
         self.outputs
             .push(Output::Orders(worker.map_or_else(|| Audience::Group(group.clone()), Audience::Worker), orders));
     }
@@ -228,21 +346,21 @@ impl Machine {
         for group in self.dispatcher.groups.values_mut() {
             group.lanes.values_mut().for_each(|lane| lane.lines.retain(exists));
             group.lanes.retain(|_, lane| !lane.lines.is_empty());
-            group.turns.retain(|needs| group.lanes.contains_key(needs));
+            group.new_lanes.clear();
         }
     }
 
     /// The kinds of run that wait for a worker which does not exist.
     pub(super) fn starved_lanes(&self) -> Vec<String> {
-        let waiting_job = |&(key, line): &(JobKey, LineId)| {
+        let waiting = |&(key, line): &(JobKey, LineId)| {
             let entry = self.jobs.get(key).filter(|entry| !entry.is_paused());
-            entry?.find_line(line).filter(|line| !line.window.is_empty()).map(|line| &line.job)
+            entry?.find_line(line).filter(|line| line.queues().any(|queue| !queue.window.is_empty())).map(Line::terms)
         };
-        let lanes =
-            self.dispatcher.groups.iter().flat_map(|(name, group)| group.lanes.iter().map(move |lane| (name, lane)));
         let fleet = LazyCell::new(|| self.fleet.view());
-        let starved = lanes.filter_map(|(group, (needs, lane))| {
-            Some(fleet.lack(group, needs)?.describe(lane.lines.iter().find_map(waiting_job)?, false))
+        let unserved = self.dispatcher.lanes().filter(|(_, _, lane)| !lane.lacks_slots);
+        let starved = unserved.filter_map(|(_, _, lane)| {
+            let job = lane.lines.iter().find_map(waiting)?;
+            Some(fleet.lack(job)?.describe(job, false))
         });
         starved.map(|lack| format!("runs are waiting: {lack}")).take(MOST_PROBLEMS).collect()
     }

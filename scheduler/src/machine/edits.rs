@@ -9,7 +9,8 @@ use tickwheel_common::{
 
 use super::{
     Machine,
-    entry::{Entry, JobKey, Line},
+    entry::{Entry, JobKey},
+    line::Line,
 };
 use crate::{
     command::{Command, Guard, Refusal, RefusalKind},
@@ -106,6 +107,7 @@ impl Machine {
         let before = std::mem::replace(&mut entry.record, record);
         entry.record_changed.get_or_insert(before.map(|before| before.definition));
         entry.state_changed = true;
+        entry.lines.iter_mut().for_each(|line| line.stir(None));
         self.write_soon(key);
     }
 }

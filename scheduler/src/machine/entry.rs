@@ -1,30 +1,19 @@
 //! Jobs and runs as they are held in memory.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use tickwheel_common::{
     Name, Timestamp,
     job::{Job, Overlap},
     run::{Cause, Origin, Run, RunId, RunState},
+    wire::ProcessId,
 };
 
-use super::{Index, timer_window::TimerWindow};
+use super::{Index, limits::Limiter, line::Line, tasks::Tasks, timer_window::TimerWindow};
 use crate::{
     progress::{Plan, Progress},
-    record::{Backlog, JobRecord, JobState, LineId, OpenRun, Position, StoredJob},
+    record::{Backlog, JobRecord, JobState, LineId, OpenRun, StoredJob},
 };
-
-/// How many of a line's waiting runs stay in memory at first. The window grows while workers keep emptying it.
-pub(super) const LEAST_WINDOW: usize = 64;
-const MOST_WINDOW: usize = 4096;
-/// A window of large params is shorter, so that it holds about this many KiB.
-const MOST_WINDOW_KIB: u64 = 8192;
-
-/// The next size of a window that was emptied. `weight` is the KiB of `items` like its own, each rounded up.
-pub(super) fn grown_window(capacity: usize, items: u64, weight: u64) -> usize {
-    let fitting = (MOST_WINDOW_KIB * items / weight.max(1)) as usize;
-    (capacity * 4).min(fitting).clamp(LEAST_WINDOW, MOST_WINDOW)
-}
 
 slotmap::new_key_type! {
     /// Finds an [`Entry`], or nothing once it has left memory.
@@ -39,8 +28,10 @@ pub(super) struct Entry {
     pub state: JobState,
     /// For each schedule of its definition.
     pub progress: Vec<Progress>,
-    /// In the order of their ids.
     pub lines: Vec<Line>,
+    pub limiter: Limiter,
+    /// How many of its runs have tasks and have not ended.
+    pub spread_runs: u32,
     pub timers: Option<Box<TimerWindow>>,
     /// How many of its runs are offered or running. Timers do not count, here or as the last granted.
     pub under_way: u32,
@@ -71,64 +62,16 @@ pub(super) enum Dirt {
     Listed,
 }
 
-/// Waiting runs of one revision, which all need the same kind of worker.
-pub(super) struct Line {
-    pub id: LineId,
-    pub job: Arc<Job>,
-    /// The runs that can be offered, in order.
-    pub window: VecDeque<Position>,
-    pub capacity: usize,
-    /// The window has every waiting run before this position. `None` means all of them.
-    pub horizon: Option<Position>,
-    pub stored: Backlog,
-    /// What has been added since the last commit.
-    pub unstored: Backlog,
-    /// How many of its runs are in memory.
-    pub in_memory: u32,
-    pub in_lane: bool,
-    /// Redis has its definition among the retired ones.
-    pub stored_as_retired: bool,
-}
-
-impl Line {
-    pub fn new(id: LineId, job: Arc<Job>, stored: Backlog, stored_as_retired: bool) -> Self {
-        Self {
-            id,
-            job,
-            window: VecDeque::new(),
-            capacity: LEAST_WINDOW,
-            horizon: (stored.runs > 0).then_some(Position::FIRST),
-            stored,
-            unstored: Backlog::default(),
-            in_memory: 0,
-            in_lane: false,
-            stored_as_retired,
-        }
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.in_memory == 0 && self.stored.runs == 0
-    }
-
-    pub fn overlap(&self) -> Overlap {
-        if self.id.has_timers() { Overlap::Allow } else { self.job.overlap }
-    }
-
-    pub fn is_hungry(&self) -> bool {
-        self.horizon.is_some() && self.window.len() <= self.capacity / 4
-    }
-}
-
 impl Entry {
     pub fn new(stored: StoredJob, partition: u8) -> Self {
         let progress = stored.progress();
-        let StoredJob { name, record, state, retired, due } = stored;
+        let StoredJob { name, record, state, retired, due, rated } = stored;
         let backlog = |id| state.lines.iter().find(|line| line.0 == id).map(|line| line.1);
         let retired = retired.into_iter().map(|(id, job)| Line::new(id, job, backlog(id).unwrap_or_default(), true));
-        let current = [false, true].into_iter().filter_map(|timers| {
-            let id = LineId::new(state.revision, timers);
-            let stored = backlog(id).or((!timers).then(Backlog::default))?;
-            Some(Line::new(id, record.as_ref()?.definition.clone(), stored, false))
+        let main = LineId::new(state.revision, false);
+        let others = state.lines.iter().map(|&(id, _)| id).filter(|&id| id != main && id.revision() == state.revision);
+        let current = [main].into_iter().chain(others).filter_map(|id| {
+            Some(Line::new(id, record.as_ref()?.definition.clone(), backlog(id).unwrap_or_default(), false))
         });
         let mut entry = Self {
             name,
@@ -136,6 +79,8 @@ impl Entry {
             progress,
             timers: (state.timers > 0).then(|| Box::new(TimerWindow::over(state.timers_from))),
             lines: retired.chain(current).collect(),
+            limiter: Limiter::new(rated),
+            spread_runs: 0,
             record,
             state,
             under_way: 0,
@@ -175,16 +120,20 @@ impl Entry {
         self.lines.iter().rfind(|line| line.id == id)
     }
 
-    pub fn line_of(&self, run: &Run) -> &Line {
-        self.find_line(LineId::of(run)).expect("a line lasts as long as its runs")
+    pub fn line_of(&self, open: &OpenRun) -> &Line {
+        self.find_line(open.line()).expect("a line lasts as long as its runs")
     }
 
-    /// A line of the current revision is made when it is first needed.
+    /// The definition of a revision that is current or has open runs.
+    pub fn definition(&self, revision: u32) -> Option<&Arc<Job>> {
+        self.lines.iter().rfind(|line| line.id.revision() == revision).map(|line| &line.job)
+    }
+
+    /// A line is made when it is first needed.
     pub fn line(&mut self, id: LineId) -> &mut Line {
         let index = self.lines.iter().rposition(|line| line.id == id).unwrap_or_else(|| {
-            let record =
-                self.record.as_ref().filter(|_| self.is_current(id)).expect("a line lasts as long as its runs");
-            self.lines.push(Line::new(id, record.definition.clone(), Backlog::default(), false));
+            let job = self.definition(id.revision()).expect("a line lasts as long as its runs").clone();
+            self.lines.push(Line::new(id, job, Backlog::default(), false));
             self.lines.len() - 1
         });
         &mut self.lines[index]
@@ -202,14 +151,20 @@ impl Entry {
     pub fn score(&self, index: Index) -> Option<Timestamp> {
         match index {
             Index::Wheel => self.pending().map(|(_, _, start)| start).min().filter(|_| !self.is_paused()),
-            Index::Backlog if self.lines.iter().any(|line| line.stored.runs > 0) => Some(Timestamp(0)),
+            Index::Backlog if self.state.rated_values > 0 || self.lines.iter().any(|line| line.stored.runs > 0) => {
+                Some(Timestamp(0))
+            }
             Index::Backlog => self.timers.as_ref()?.earliest().filter(|_| !self.is_paused()),
         }
     }
 
     /// How much its queue holds, in the units of [`Backlog::weight`].
     pub fn queue_weight(&self) -> u64 {
-        self.lines.iter().map(|line| line.stored.weight + line.unstored.weight).sum()
+        self.lines
+            .iter()
+            .filter(|line| line.id.step().is_none())
+            .map(|line| line.stored.weight + line.unstored.weight)
+            .sum()
     }
 
     /// Whether a run of `line` may start while `others` of this job's runs are under way.
@@ -217,17 +172,19 @@ impl Entry {
         !self.is_paused() && (line.overlap() == Overlap::Allow || others == 0)
     }
 
-    /// Why a run must not have another attempt.
+    /// Why a run must not have another attempt, and its tasks none at all.
     pub fn cancellation(&self, open: &OpenRun) -> Option<(Cause, String)> {
-        if self.record.is_none() || open.run.revision < self.state.first_revision {
+        if self.has_deleted(&open.run) {
             return Some((Cause::Deleted, "the job was deleted".to_owned()));
         }
-        self.replacement(open).map(|newer| (Cause::Overlap, format!("run {newer} replaced it")))
+        let newer =
+            self.state.replacing.filter(|&(newer, revision)| newer != open.run.id && open.run.revision <= revision);
+        open.stop.clone().or_else(|| newer.filter(|_| open.gives_way()).map(|(newer, _)| replaced_by(newer)))
     }
 
-    pub fn replacement(&self, open: &OpenRun) -> Option<RunId> {
-        let (newer, revision) = self.state.replacing?;
-        (newer != open.run.id && open.run.revision <= revision && open.gives_way()).then_some(newer)
+    /// Whether a run's job is gone, even if another has its name.
+    pub fn has_deleted(&self, run: &Run) -> bool {
+        self.record.is_none() || run.revision < self.state.first_revision
     }
 
     /// The id of the run that `cause` makes at `time`.
@@ -255,13 +212,24 @@ impl Entry {
             schedule: None,
             start_at: None,
             cause: None,
+            parent: None,
+            steps: Vec::new(),
+            tasks: Vec::new(),
         }
     }
 }
 
-/// A run in memory.
+pub(super) fn replaced_by(newer: RunId) -> (Cause, String) {
+    (Cause::Overlap, format!("run {newer} replaced it"))
+}
+
+/// A run or a task in memory.
 pub(super) struct Live {
     pub open: OpenRun,
+    /// Of a run that has started its tasks.
+    pub tasks: Option<Box<Tasks>>,
+    /// The worker that it is offered to or runs on, if its route counts those.
+    pub counted_on: Option<ProcessId>,
     pub job: JobKey,
     pub phase: Phase,
     pub stored: Stored,
@@ -277,6 +245,7 @@ pub(super) enum Phase {
     Spilled,
     /// In the offer with this id.
     Offered(u64),
+    /// On a worker, or as its tasks.
     Running,
     /// It leaves memory once it is in history.
     Ended,
@@ -303,7 +272,9 @@ impl Backlog {
         Self {
             runs: 1,
             unstarted_due: u64::from(is_unstarted_due(run) && run.cause != Some(Cause::Calendar)),
-            weight: 1 + run.params.as_ref().map_or(0, |params| params.as_str().len() as u64 / 1024),
+            weight: 1
+                + run.tasks.len() as u64
+                + run.params.as_ref().map_or(0, |params| params.as_str().len() as u64 / 1024),
         }
     }
 

@@ -4,12 +4,13 @@ use tickwheel_common::{
     Span, Timestamp,
     job::{Job, Misfire, Overlap},
     run::{Cause, Origin, Run, RunId, RunState},
-    schedule::{Calendars, Schedule, Verdict},
+    schedule::{Calendars, Exclusion, Schedule, Verdict},
 };
 
 use super::{
     Machine,
-    entry::{Dirt, Entry, JobKey, LEAST_WINDOW},
+    entry::{Dirt, Entry, JobKey},
+    line::LEAST_WINDOW,
     misfires::misfire_reason,
 };
 use crate::obstacle::Obstacle;
@@ -31,6 +32,10 @@ fn end_of_skipping(schedule: &Schedule, calendars: &Calendars, due: Timestamp) -
     let Verdict::Skipped(exclusion) = schedule.verdict(calendars, due) else { return None };
     let waits = schedule.fixed_delay().is_some() || schedule.next(due).is_some_and(|next| next < exclusion.until);
     waits.then_some(exclusion.until)
+}
+
+pub(super) fn moved(to: Timestamp, exclusion: Exclusion<'_>) -> String {
+    format!("{exclusion}, so it is moved to {to}")
 }
 
 impl Entry {
@@ -103,22 +108,22 @@ impl Machine {
         let job = self.jobs[key].record.as_ref().expect("only a job has due times").definition.clone();
         let schedule = &job.schedules[index];
         let calendars = &self.calendars(key).clone();
-        let moved = match schedule.verdict(calendars, due) {
+        let move_to = match schedule.verdict(calendars, due) {
             Verdict::Allowed => None,
-            Verdict::Moved(time, exclusion) => Some((time, format!("{exclusion}, so it is moved to {time}"))),
+            Verdict::Moved(time, exclusion) => Some((time, moved(time, exclusion))),
             Verdict::Skipped(exclusion) => {
                 let until = passed.min(exclusion.until - Span::MILLISECOND);
                 return self.pass_over(key, index, until, RunState::Skipped, (Cause::Calendar, exclusion.to_string()));
             }
         };
-        let start = moved.as_ref().map_or(due, |&(time, _)| time);
+        let start = move_to.as_ref().map_or(due, |&(time, _)| time);
         if let Some((until, state, why)) = self.refusal(key, &job, schedule, calendars, [due, start], passed) {
             return self.pass_over(key, index, until, state, why);
         }
         let entry = &mut self.jobs[key];
         let mut run = entry.scheduled_run(schedule, due);
         run.start_at = Some(start + schedule.spread(&entry.name)).filter(|&start| start > due);
-        (run.cause, run.reason) = moved.map(|(_, reason)| (Cause::Calendar, reason)).unzip();
+        (run.cause, run.reason) = move_to.map(|(_, reason)| (Cause::Calendar, reason)).unzip();
         let progress = &mut entry.progress[index];
         progress.made += u64::from(schedule.count.is_some());
         progress.awaits = schedule.fixed_delay().map(|_| run.id);

@@ -1,14 +1,16 @@
 //! The workers that this replica has heard, and which of them can take a run.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, ops::Bound, time::Duration};
 
 use foldhash::HashMap;
 use smol_str::SmolStr;
 use tickwheel_common::{
     Name,
+    action::Capability,
     api::WorkerView,
+    job::Job,
     run::RunId,
-    wire::{Capability, ProcessId, Profile, Report, Token},
+    wire::{ProcessId, Profile, Report, Token},
 };
 
 use super::FleetView;
@@ -21,12 +23,13 @@ const CUT_OFF_AFTER: Duration = Duration::from_secs(2);
 /// Every live worker has answered a roll call by then.
 const ROLL_CALL: Duration = Duration::from_millis(300);
 const FORGET_AFTER: Duration = Duration::from_secs(60);
-const MOST_IN_AN_OFFER: u32 = 512;
+pub(super) const MOST_IN_AN_OFFER: u32 = 512;
 
 pub(super) struct Fleet {
     timeout: Duration,
     workers: HashMap<ProcessId, Worker>,
-    groups: HashMap<Name, BTreeSet<ProcessId>>,
+    /// Each group's members, in the order of their names.
+    groups: HashMap<Name, BTreeSet<(SmolStr, ProcessId)>>,
     /// Every message of the time between these two has been heard.
     listened: Option<(Duration, Duration)>,
 }
@@ -37,6 +40,8 @@ pub(super) struct Worker {
     heard_at: Duration,
     seq: u64,
     free: u32,
+    /// When it last had a free slot.
+    pub had_room_at: Duration,
     listening: bool,
     draining: bool,
     gone: bool,
@@ -50,12 +55,20 @@ pub(super) struct Worker {
 }
 
 impl Worker {
-    fn can_run(&self, needs: &Capability) -> bool {
+    pub fn name(&self) -> &str {
+        self.profile.as_ref().map_or("", |profile| &profile.name)
+    }
+
+    pub fn is_shunned(&self, elapsed: Duration) -> bool {
+        elapsed < self.shunned_until
+    }
+
+    pub fn can_run(&self, needs: &Capability) -> bool {
         !self.draining && self.profile.as_ref().is_some_and(|profile| profile.can_run.binary_search(needs).is_ok())
     }
 
-    fn credit(&self, elapsed: Duration) -> u32 {
-        if elapsed < self.shunned_until { 0 } else { self.free.saturating_sub(self.offered) }
+    pub fn credit(&self, elapsed: Duration) -> u32 {
+        if self.is_shunned(elapsed) { 0 } else { self.free.saturating_sub(self.offered) }
     }
 }
 
@@ -104,6 +117,9 @@ impl Fleet {
         let worker = self.workers.entry(report.worker).or_default();
         worker.heard_at = elapsed;
         if report.seq > worker.seq {
+            if worker.free.max(report.free) > 0 || !report.results.is_empty() {
+                worker.had_room_at = elapsed;
+            }
             (worker.seq, worker.free, worker.listening) = (report.seq, report.free, report.listening);
         }
         let Some(heartbeat) = &report.heartbeat else { return };
@@ -114,7 +130,7 @@ impl Fleet {
             profile.can_run.sort();
             tracing::info!(worker = ?profile.name, slots = profile.slots, "a worker joined");
             for group in &profile.groups {
-                self.groups.entry(group.clone()).or_default().insert(report.worker);
+                self.groups.entry(group.clone()).or_default().insert((profile.name.clone(), report.worker));
             }
         }
     }
@@ -139,32 +155,58 @@ impl Fleet {
         let forgotten: Vec<_> =
             self.workers.iter().filter(|(_, worker)| is_forgotten(worker)).map(|(&id, _)| id).collect();
         for id in forgotten {
-            self.workers.remove(&id);
-            self.groups.retain(|_, members| !(members.remove(&id) && members.is_empty()));
+            let member = (self.workers.remove(&id).map(|worker| worker.name().into()).unwrap_or_default(), id);
+            self.groups.retain(|_, members| !(members.remove(&member) && members.is_empty()));
         }
     }
 
-    /// The worker's name, if it serves `group` and can run `needs`.
-    pub fn name_if_able(&self, id: ProcessId, group: &Name, needs: &Capability) -> Option<SmolStr> {
+    /// The worker's name, if it may run `job`.
+    pub fn name_if_able(&self, id: ProcessId, job: &Job) -> Option<SmolStr> {
         let profile = self.workers.get(&id)?.profile.as_ref()?;
-        (profile.groups.contains(group) && profile.can_run.binary_search(needs).is_ok()).then(|| profile.name.clone())
+        let is_meant =
+            profile.groups.contains(&job.group) && job.worker.as_ref().is_none_or(|name| *name == profile.name);
+        (is_meant && profile.can_run.binary_search(&job.action.capability()).is_ok()).then(|| profile.name.clone())
     }
 
-    fn members(&self, group: &Name) -> impl Iterator<Item = (ProcessId, &Worker)> {
-        self.groups
-            .get(group)
-            .into_iter()
-            .flatten()
-            .map(|&id| (id, &self.workers[&id]))
-            .filter(|(_, worker)| self.is_live(worker))
+    /// A group's live workers, or those of one name, in the order of their names.
+    pub fn members(
+        &self,
+        group: &Name,
+        named: Option<&SmolStr>,
+    ) -> impl Iterator<Item = (ProcessId, &Worker)> + Clone + use<'_> {
+        let range = named.map_or((Bound::Unbounded, Bound::Unbounded), |name| {
+            (Bound::Included((name.clone(), 0)), Bound::Included((name.clone(), ProcessId::MAX)))
+        });
+        let members = self.groups.get(group).map(|members| members.range(range)).into_iter().flatten();
+        members.map(|&(_, id)| (id, &self.workers[&id])).filter(|(_, worker)| self.is_live(worker))
     }
 
-    /// Why no worker would take a run now. Until heartbeats have had time to come, nobody counts as missing.
-    pub fn obstacle(&self, group: &Name, needs: &Capability, elapsed: Duration) -> Option<Obstacle> {
-        self.listened.filter(|&(since, _)| since + ROLL_CALL < elapsed && self.is_listening(elapsed))?;
-        let members = || self.members(group).map(|(_, worker)| worker).filter(|worker| !worker.draining);
-        let has_room = members().any(|worker| worker.can_run(needs) && worker.credit(elapsed) > 0);
-        (!has_room).then(|| Obstacle::among(members().map(|worker| worker.can_run(needs))).unwrap_or(Obstacle::Slots))
+    /// The workers that could run `job` if they had a slot.
+    pub fn able(&self, job: &Job) -> impl Iterator<Item = (ProcessId, &Worker)> + Clone + use<'_> {
+        let needs = job.action.capability();
+        self.members(&job.group, job.worker.as_ref()).filter(move |(_, worker)| worker.can_run(&needs))
+    }
+
+    /// Whether every live worker has had time to be heard.
+    pub fn is_complete(&self, elapsed: Duration) -> bool {
+        self.listened.is_some_and(|(since, _)| since + ROLL_CALL < elapsed && self.is_listening(elapsed))
+    }
+
+    /// Whether a worker will take nothing more.
+    pub fn has_left(&self, id: ProcessId, elapsed: Duration) -> bool {
+        match self.workers.get(&id).filter(|worker| worker.profile.is_some()) {
+            Some(worker) => worker.draining || !self.is_live(worker),
+            None => self.is_complete(elapsed) && self.silence(&Worker::default()) >= self.timeout,
+        }
+    }
+
+    /// Why no worker would take a run of `job` now.
+    pub fn obstacle(&self, job: &Job, elapsed: Duration) -> Option<Obstacle> {
+        let members = self.members(&job.group, job.worker.as_ref()).filter(|(_, worker)| !worker.draining);
+        let is_held_up = self.is_complete(elapsed) && self.able(job).all(|(_, worker)| worker.credit(elapsed) == 0);
+        let needs = job.action.capability();
+        is_held_up
+            .then(|| Obstacle::among(members.map(|(_, worker)| worker.can_run(&needs))).unwrap_or(Obstacle::Slots))
     }
 
     /// Chooses who gets the next offer. `queued` runs are in unanswered offers to the group's queue.
@@ -179,7 +221,7 @@ impl Fleet {
         elapsed: Duration,
     ) -> Option<Taker> {
         let (mut total, mut takers, mut best) = (0_u32, 0, (0, None));
-        for (id, worker) in self.members(group) {
+        for (id, worker) in self.members(group, None) {
             let credit = if worker.can_run(needs) { worker.credit(elapsed) } else { 0 };
             use_queue &= worker.listening == (credit > 0);
             (total, takers, best) =

@@ -4,9 +4,10 @@ use std::{collections::BTreeMap, time::Duration};
 
 use tickwheel_common::{Span, api::ReplicaView, wire::ProcessId};
 
-use super::{Beacon, FleetView, Machine, Output, next_multiple};
+use super::{Beacon, Demand, FleetView, Machine, Output, next_multiple};
 
 const BEACON: Duration = Duration::from_millis(200);
+const DEMAND_GAP: Duration = Duration::from_millis(2);
 /// A peer, or Redis, that has said nothing for this long is reported as gone.
 const SILENCE: Duration = Duration::from_millis(1500);
 
@@ -15,12 +16,25 @@ pub(super) struct Peers {
     pub beacon_at: Duration,
     pub warnings: Vec<String>,
     released: bool,
+    /// What the last beacon said, and when it was sent.
+    told: (Vec<Demand>, Duration),
     heard: BTreeMap<ProcessId, (Duration, Beacon)>,
 }
 
 impl Peers {
     pub fn new(own: ReplicaView) -> Self {
-        Self { own, beacon_at: Duration::ZERO, warnings: Vec::new(), released: false, heard: BTreeMap::new() }
+        Self {
+            own,
+            beacon_at: Duration::ZERO,
+            warnings: Vec::new(),
+            released: false,
+            told: Default::default(),
+            heard: BTreeMap::new(),
+        }
+    }
+
+    pub fn demand(&self) -> impl Iterator<Item = &Demand> {
+        self.heard.values().flat_map(|(_, beacon)| &beacon.demand)
     }
 
     pub fn count_garbage(&mut self, cause: String) {
@@ -86,6 +100,18 @@ impl Machine {
             released: self.peers.released,
             view: ReplicaView { partitions: held.map(|(number, _)| number as u8).collect(), ..self.peers.own.clone() },
             problems: [self.starved_lanes(), self.peers.warnings.clone()].concat(),
+            demand: self.dispatcher.demand(),
+        }
+    }
+
+    /// Sends the next beacon soon if priorities are in use and peers would act on what has changed.
+    pub(super) fn tell_of_demand(&mut self) {
+        if self.peers.heard.is_empty() {
+            return;
+        }
+        let (demand, (told, told_at)) = (self.dispatcher.demand(), &self.peers.told);
+        if demand != *told && demand.iter().chain(told).chain(self.peers.demand()).any(|it| it.priority != 0) {
+            self.peers.beacon_at = self.peers.beacon_at.min(*told_at + DEMAND_GAP);
         }
     }
 
@@ -93,7 +119,9 @@ impl Machine {
         if self.elapsed < self.peers.beacon_at {
             return;
         }
-        self.outputs.push(Output::Beacon(self.beacon()));
+        let beacon = self.beacon();
+        self.peers.told = (beacon.demand.clone(), self.elapsed);
+        self.outputs.push(Output::Beacon(beacon));
         // Until it hears itself the replica takes no lease, so it asks more often.
         let period = if self.fleet.is_listening(self.elapsed) { BEACON } else { BEACON / 10 };
         (self.peers.released, self.peers.beacon_at) = (false, next_multiple(self.elapsed, period));
@@ -105,6 +133,7 @@ impl Machine {
             if beacon.released {
                 self.leases.survey_now();
             }
+            self.dispatcher.due = true;
             self.peers.heard.insert(beacon.replica, (self.elapsed, beacon));
         } else if self.fleet.on_echo(beacon.sent_at, self.elapsed) {
             self.call_roll();

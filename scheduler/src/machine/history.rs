@@ -8,7 +8,7 @@ use tickwheel_common::{
 
 use crate::{
     record::{ChunkId, Filed, JobState, Meta, Tier},
-    store::{Writes, pack},
+    store::{Table, Writes, pack},
 };
 
 /// A job's listing reads whole chunks, so they stay small.
@@ -26,14 +26,16 @@ pub(super) struct Filing {
     /// The partition's share of the budget, in bytes.
     budget: u64,
     open: [(ChunkId, Vec<u8>); 3],
+    /// The tasks of the runs in each open chunk.
+    tasks: [Vec<u8>; 3],
 }
 
 impl Filing {
     pub fn new(now: Timestamp, budget: u64) -> Self {
-        Self { now, budget, open: Default::default() }
+        Self { now, budget, open: Default::default(), tasks: Default::default() }
     }
 
-    pub fn file(&mut self, run: &Run, state: &mut JobState, meta: &mut Meta, writes: &mut Writes) {
+    pub fn file(&mut self, run: &mut Run, state: &mut JobState, meta: &mut Meta, writes: &mut Writes) {
         let latest = state.history[Tier::Frequent as usize].max(state.history[Tier::Rare as usize]).time();
         let tier = match run.state {
             RunState::Failed => Tier::Failed,
@@ -42,12 +44,18 @@ impl Filing {
         };
         // A search for the run starts at the time in its id, which came from NATS's clock if it was published.
         let earliest = ChunkId::first_at(self.now.max(run.id.time()));
-        if self.open[tier as usize].0 < earliest || self.open[tier as usize].1.len() >= CHUNK_BYTES {
+        if self.open[tier as usize].0 < earliest
+            || self.open[tier as usize].1.len() + self.tasks[tier as usize].len() >= CHUNK_BYTES
+        {
             self.close(tier, meta, writes);
             meta.last_chunk = earliest.max(ChunkId(meta.last_chunk.0 + 1));
             self.open[tier as usize].0 = meta.last_chunk;
         }
         let (id, bytes) = &mut self.open[tier as usize];
+        // Apart from the chunk, as a listing has no use for them.
+        if !run.tasks.is_empty() {
+            pack(&mut self.tasks[tier as usize], &Some((run.id, run.last_attempt(), std::mem::take(&mut run.tasks))));
+        }
         let filed: Filed<&Run> = (std::mem::replace(&mut state.history[tier as usize], *id), run);
         pack(bytes, &filed);
 
@@ -68,8 +76,13 @@ impl Filing {
             return;
         }
         pack(bytes, &None::<Filed>);
-        writes.chunk(tier, *id, bytes);
-        let (size, segments) = (bytes.len() as u64 + CHUNK_OVERHEAD, &mut meta.segments[tier as usize]);
+        writes.chunk(Table::History(tier), *id, bytes);
+        let mut tasks = std::mem::take(&mut self.tasks[tier as usize]);
+        if !tasks.is_empty() {
+            pack(&mut tasks, &None::<Filed>);
+            writes.chunk(Table::HistoryOfTasks(tier), *id, &tasks);
+        }
+        let (size, segments) = ((bytes.len() + tasks.len()) as u64 + CHUNK_OVERHEAD, &mut meta.segments[tier as usize]);
         match segments.back_mut() {
             Some(last) if last.1 < self.budget / SEGMENTS => *last = (*id, last.1 + size),
             _ => segments.push_back((*id, size)),

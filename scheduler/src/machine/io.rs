@@ -6,14 +6,16 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use tickwheel_common::{
     Key, Name, Timestamp,
+    action::Capability,
     api::ReplicaView,
+    run::{Run, RunId, Task},
     schedule::Calendars,
     wire::{Orders, ProcessId, Report},
 };
 
 use crate::{
-    command::{Reply, Request},
-    record::{KeyRef, KeyUse, LineId, Meta, OpenRun, Position, Receipt, StoredJob, Timer, TimerPosition},
+    command::{Outcome, Reply, Request},
+    record::{ChildTrigger, KeyRef, KeyUse, LineId, Meta, OpenRun, Position, Receipt, StoredJob, Timer, TimerPosition},
     store::{Presence, Table, Writes},
 };
 
@@ -38,6 +40,8 @@ pub(crate) enum Input {
     Loaded(u8, Loaded),
     /// Whether the lease was still held.
     Committed(u8, bool),
+    /// What became of the triggers of an [`Output::Deliver`].
+    Delivered(u8, Vec<(ChildTrigger, Outcome)>),
     /// Hand every partition over.
     Stop,
 }
@@ -57,6 +61,10 @@ pub(crate) enum Output {
     Acquire(u8, Acquire),
     Load(u8, Load),
     Commit(u8, Commit),
+    /// Triggers from a partition's outbox.
+    Deliver(u8, Vec<ChildTrigger>),
+    /// The job, the event's name and its JSON.
+    Event(Name, &'static str, Vec<u8>),
 }
 
 #[derive(Debug)]
@@ -78,6 +86,15 @@ pub(crate) struct Beacon {
     pub view: ReplicaView,
     /// What is wrong that only it can see, such as why runs in its partitions cannot start.
     pub problems: Vec<String>,
+    pub demand: Vec<Demand>,
+}
+
+/// Work that lacks only a free slot. A replica leaves the next slots to a peer whose work has a higher priority.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Demand {
+    pub group: Name,
+    pub needs: Capability,
+    pub priority: i32,
 }
 
 #[derive(Debug)]
@@ -111,6 +128,9 @@ pub(crate) struct Snapshot {
     pub calendars: Calendars,
     pub receipts: Vec<Receipt>,
     pub active: Vec<OpenRun>,
+    /// The ended tasks of the active runs that have several.
+    pub tasks: HashMap<RunId, Vec<Task>>,
+    pub outbox: Vec<ChildTrigger>,
     /// The jobs of the active runs.
     pub jobs: Vec<StoredJob>,
 }
@@ -131,21 +151,30 @@ pub(crate) struct Load {
     pub timers: HashMap<Name, Vec<Key>>,
     pub pages: Vec<PageRequest>,
     pub timer_pages: Vec<TimerPageRequest>,
+    /// The queues of these lines that have waiting runs, from a key on.
+    pub queues: Vec<(Name, LineId, u64)>,
+    /// Those of these runs and tasks that are waiting.
+    pub runs: Vec<RunId>,
+    /// The tasks of these failed runs.
+    pub tasks: Vec<Run>,
     pub scans: Vec<Scan>,
 }
 
 impl Load {
     pub fn is_empty(&self) -> bool {
-        let Self { jobs, keys, timers, pages, timer_pages, scans } = self;
-        jobs.len() + keys.len() + timers.len() + pages.len() + timer_pages.len() + scans.len() == 0
+        let Self { jobs, keys, timers, pages, timer_pages, queues, runs, tasks, scans } = self;
+        let for_commands = jobs.len() + keys.len() + timers.len() + runs.len() + tasks.len();
+        for_commands + pages.len() + timer_pages.len() + queues.len() + scans.len() == 0
     }
 }
 
-/// Those of the keys and timers that a load looked for which exist.
+/// Those of the things that a load looked for which exist.
 #[derive(Debug, Default)]
 pub(crate) struct Found {
     pub keys: HashMap<KeyRef, Vec<KeyUse>>,
     pub timers: HashMap<(Name, Key), Timer>,
+    pub runs: HashMap<RunId, OpenRun>,
+    pub tasks: HashMap<RunId, Vec<Task>>,
 }
 
 #[derive(Debug)]
@@ -154,7 +183,18 @@ pub(crate) struct Loaded {
     pub found: Found,
     pub pages: Vec<Page>,
     pub timer_pages: Vec<TimerPage>,
+    pub queues: Vec<QueuePage>,
     pub scans: Vec<Scanned>,
+}
+
+/// The keys of some queues of a line.
+#[derive(Debug)]
+pub(crate) struct QueuePage {
+    pub job: Name,
+    pub line: LineId,
+    pub keys: Vec<u64>,
+    /// Where to go on, unless these are the last.
+    pub next: Option<u64>,
 }
 
 /// A job's pending timers, from a position on.
@@ -173,11 +213,12 @@ pub(crate) struct TimerPage {
     pub next: Option<TimerPosition>,
 }
 
-/// The waiting runs of one line, from a position on.
+/// The waiting runs of one queue, from a position on.
 #[derive(Clone, Debug)]
 pub(crate) struct PageRequest {
     pub job: Name,
     pub line: LineId,
+    pub queue: u64,
     pub from: Position,
     pub count: usize,
 }

@@ -9,16 +9,19 @@ use tickwheel_common::{Span, run::RunState};
 
 use super::{
     Found, Index, Load, Loaded, Machine, Output, Page, PageRequest, Scan, Snapshot,
-    entry::{Dirt, Entry, JobKey, Live, Phase, Stored, grown_window},
+    entry::{Dirt, Entry, JobKey, Live, Phase, Stored},
+    line::grown_window,
     partition::Io,
+    tasks::Tasks,
 };
-use crate::record::{Backlog, LineId, OpenRun, Position, StoredJob};
+use crate::record::{Backlog, OpenRun, Position, StoredJob};
 
 /// Jobs are read between one and two of these before they are due.
 pub(super) const LOOK_AHEAD: Span = Span::from_secs(5);
 /// How many jobs one load takes from each index.
 const JOBS_A_LOAD: usize = 500;
 const RUNS_A_LOAD: usize = 8192;
+const QUEUES_A_LOAD: usize = 512;
 /// An idle job stays this long, as it is likely to be used again.
 const LINGER: Duration = Duration::from_secs(3);
 
@@ -42,6 +45,7 @@ impl Machine {
         self.list_pages(number, &mut load);
         let (now, names) = (self.now, &self.names);
         let partition = self.partitions[usize::from(number)].as_mut().expect("the caller has checked");
+        load.runs.extend(partition.doomed.drain(..partition.doomed.len().min(RUNS_A_LOAD)));
         for (index, cursor) in Index::ALL.into_iter().zip(&mut partition.cursors) {
             if cursor.names.is_empty() && cursor.until < now + LOOK_AHEAD {
                 load.scans.push(Scan { index, after: cursor.until, until: now + LOOK_AHEAD + LOOK_AHEAD });
@@ -73,14 +77,30 @@ impl Machine {
         {
             let Some(entry) = self.jobs.get_mut(key) else { continue };
             entry.listed_hungry = false;
-            for line in entry.lines.iter_mut().filter(|line| line.is_hungry()) {
-                let Some(from) = line.horizon else { continue };
-                if line.window.is_empty() && from != Position::FIRST {
-                    line.capacity = grown_window(line.capacity, line.stored.runs, line.stored.weight);
+            let mut is_left_hungry = false;
+            for line in &mut entry.lines {
+                let (id, stored) = (line.id, line.stored);
+                let hungry = line
+                    .split
+                    .as_mut()
+                    .map_or_else(|| vec![0], |split| split.hungry.extract_if(|_| true).take(QUEUES_A_LOAD).collect());
+                load.queues
+                    .extend(line.split.as_ref().and_then(|split| Some((entry.name.clone(), id, split.unread_from?))));
+                is_left_hungry |= line.split.as_ref().is_some_and(|split| !split.hungry.is_empty());
+                for key in hungry {
+                    let Some(from) =
+                        line.find_queue(key).filter(|queue| queue.is_hungry()).and_then(|queue| queue.horizon)
+                    else {
+                        continue;
+                    };
+                    let queue = line.queue(key);
+                    if queue.window.is_empty() && from != Position::FIRST {
+                        queue.capacity = grown_window(queue.capacity, stored.runs, stored.weight);
+                    }
+                    let count = queue.capacity - queue.window.len();
+                    runs += count.min(stored.runs as usize + 1);
+                    load.pages.push(PageRequest { job: entry.name.clone(), line: id, queue: key, from, count });
                 }
-                let count = line.capacity - line.window.len();
-                runs += count.min(line.stored.runs as usize + 1);
-                load.pages.push(PageRequest { job: entry.name.clone(), line: line.id, from, count });
             }
             let timers =
                 entry.timers.as_mut().filter(|timers| timers.hunger().is_some_and(|at| at <= self.now + LOOK_AHEAD));
@@ -88,29 +108,39 @@ impl Machine {
                 runs += request.count.min(entry.state.timers as usize + 1);
                 load.timer_pages.push(request);
             }
+            if is_left_hungry {
+                return self.list_as_hungry(key);
+            }
         }
     }
 
     pub(super) fn on_acquired(&mut self, number: u8, snapshot: Option<Box<Snapshot>>) {
-        let Some(snapshot) = snapshot else { return self.drop_partition(number) };
+        let Some(mut snapshot) = snapshot else { return self.drop_partition(number) };
         tracing::debug!(partition = number, running = snapshot.active.len(), "took the lease");
         let (now, partition) = (self.now, self.partition(number));
         (partition.loaded, partition.since) = (true, now);
         (partition.meta, partition.calendars) = (snapshot.meta, snapshot.calendars.into());
+        partition.outbox.fresh = snapshot.outbox.into();
         snapshot.receipts.into_iter().for_each(|receipt| partition.keep_receipt(receipt));
         self.end_io(number);
         let keys: Vec<_> = snapshot.jobs.into_iter().filter_map(|job| self.admit_job(number, job)).collect();
+        let mut stopping = Vec::new();
         for open in snapshot.active {
             let key = self.names[&open.run.job];
-            let line = LineId::of(&open.run);
-            if self.jobs[key].find_line(line).is_none() && !self.jobs[key].is_current(line) {
+            if self.jobs[key].definition(open.run.revision).is_none() {
                 tracing::error!(job = %open.run.job, run = %open.run.id, "dropped a run whose job was removed from Redis by hand");
                 self.partition(number).writes.remove_active(open.run.id);
                 continue;
             }
             let phase = if open.run.state == RunState::Running { Phase::Running } else { Phase::Waiting };
-            self.admit_run(key, open, Stored::Active, phase);
+            let (id, steps) = (open.run.id, &open.run.steps);
+            let tasks =
+                (!steps.is_empty()).then(|| Tasks::restored(steps, snapshot.tasks.remove(&id).unwrap_or_default()));
+            stopping.extend(tasks.as_ref().and(open.stop.as_ref()).map(|_| id));
+            self.admit(key, open, Stored::Active).tasks = tasks;
+            self.move_run(id, phase);
         }
+        stopping.into_iter().for_each(|id| self.stop_tasks(id));
         keys.into_iter().for_each(|key| self.service(key));
         self.carry_out_requests(number, 0, &Found::default());
         self.call_roll();
@@ -124,7 +154,24 @@ impl Machine {
             cursor.until = scanned.until;
             cursor.names.extend(scanned.names);
         }
-        loaded.pages.into_iter().for_each(|page| self.admit_page(page));
+        let mut paged = Vec::new();
+        for page in loaded.queues {
+            let key = self.names[&page.job];
+            self.jobs[key].line(page.line).add_queues(&page.keys, page.next);
+            paged.push(key);
+        }
+        paged.extend(loaded.pages.into_iter().map(|page| self.admit_page(page)));
+        paged.dedup();
+        for key in paged {
+            // Spilled runs that are not written yet may belong in a window now.
+            for id in self.jobs[key].touched.clone() {
+                if self.runs[&id].phase == Phase::Spilled {
+                    self.move_run(id, Phase::Waiting);
+                }
+            }
+            self.service(key);
+        }
+        self.end_doomed(&loaded.found);
         for page in loaded.timer_pages {
             let key = self.names[&page.request.job];
             if let Some(timers) = &mut self.jobs[key].timers {
@@ -176,33 +223,33 @@ impl Machine {
         Some(*name.insert(self.jobs.insert(Box::new(Entry::new(stored, number)))))
     }
 
+    /// Takes a run into memory, in none of its job's lists yet.
+    fn admit(&mut self, key: JobKey, open: OpenRun, stored: Stored) -> &mut Live {
+        self.jobs[key].line(open.line()).in_memory += 1;
+        let live =
+            Live { open, tasks: None, counted_on: None, job: key, phase: Phase::Spilled, stored, touched: false };
+        self.runs.entry(live.open.run.id).insert_entry(Box::new(live)).into_mut()
+    }
+
     pub(super) fn admit_run(&mut self, key: JobKey, open: OpenRun, stored: Stored, phase: Phase) {
-        let id = open.run.id;
-        self.jobs[key].line(LineId::of(&open.run)).in_memory += 1;
-        self.runs.insert(id, Box::new(Live { open, job: key, phase: Phase::Spilled, stored, touched: false }));
+        let id = self.admit(key, open, stored).open.run.id;
         self.move_run(id, phase);
     }
 
-    fn admit_page(&mut self, page: Page) {
+    fn admit_page(&mut self, page: Page) -> JobKey {
         let key = self.names[&page.request.job];
-        let line = self.jobs[key].line(page.request.line);
+        let queue = self.jobs[key].line(page.request.line).queue(page.request.queue);
         // If runs were spilled meanwhile, the page no longer joins on to the window.
-        if line.horizon == Some(page.request.from) {
-            line.horizon = page.next;
+        if queue.horizon == Some(page.request.from) {
+            queue.horizon = page.next;
             for open in page.runs {
                 if !self.runs.contains_key(&open.run.id) {
                     let stored = Stored::Waiting(open.order, Backlog::of(&open.run));
                     self.admit_run(key, open, stored, Phase::Waiting);
                 }
             }
-            // Spilled runs that are not written yet may belong in the window now.
-            for id in self.jobs[key].touched.clone() {
-                if self.runs[&id].phase == Phase::Spilled {
-                    self.move_run(id, Phase::Waiting);
-                }
-            }
         }
-        self.service(key);
+        key
     }
 
     /// Whether Redis has all there is to know about the job, and a later scan will find it in time.

@@ -8,7 +8,9 @@ use tickwheel_common::{
 
 use super::{
     Machine,
-    entry::{JobKey, LEAST_WINDOW, Stored, is_unstarted_due},
+    entry::{JobKey, Stored, is_unstarted_due},
+    limits::{Gate, hash_of_param},
+    line::LEAST_WINDOW,
 };
 use crate::obstacle::Obstacle;
 
@@ -27,10 +29,14 @@ impl Machine {
     pub(super) fn has_misfired(&self, id: RunId) -> bool {
         let live = &self.runs[&id];
         let (entry, run) = (&self.jobs[live.job], &live.open.run);
-        let line = entry.line_of(run);
+        let line = entry.line_of(&live.open);
         let is_late = |run: &Run| deadline(run, &line.job).is_some_and(|deadline| deadline < self.now);
         let later_run_is_late = || {
-            let mut others = line.window.iter().map(|other| &self.runs[&other.id].open.run);
+            let mut others = line
+                .find_queue(live.open.queue())
+                .into_iter()
+                .flat_map(|queue| &queue.window)
+                .map(|other| &self.runs[&other.id].open.run);
             others
                 .any(|other| is_late(other) && other.schedule == run.schedule && other.scheduled_at > run.scheduled_at)
         };
@@ -53,23 +59,21 @@ impl Machine {
         let live = &self.runs[&id];
         let entry = &self.jobs[live.job];
         let obstacle = entry.state.obstacle.as_ref().unwrap_or(&Obstacle::Outage);
-        let (cause, reason) = misfire_reason(&entry.line_of(&live.open.run).job, obstacle);
+        let (cause, reason) = misfire_reason(&entry.line_of(&live.open).job, obstacle);
         self.end_run(id, RunState::Missed, Some(cause), Some(reason));
     }
 
-    /// Records the misfires near the front of a line that is held up, and sets the wake-up for the next.
-    pub(super) fn drop_misfired(&mut self, key: JobKey, index: usize) {
+    /// Records the misfires near the front of a queue that is held up, and says when the next may come.
+    pub(super) fn drop_misfired(&mut self, key: JobKey, index: usize, queue: u64) -> Option<Timestamp> {
         let line = &self.jobs[key].lines[index];
-        let near = || line.window.iter().take(LEAST_WINDOW).map(|run| run.id);
-        let deadlines = near().filter_map(|id| deadline(&self.runs[&id].open.run, &line.job));
+        let near = line.find_queue(queue)?.window.iter().take(LEAST_WINDOW).map(|run| run.id);
+        let deadlines = near.clone().filter_map(|id| deadline(&self.runs[&id].open.run, &line.job));
         let next = deadlines.filter(|&deadline| deadline >= self.now).min();
-        for id in near().filter(|&id| self.has_misfired(id)).collect::<Vec<_>>() {
+        for id in near.filter(|&id| self.has_misfired(id)).collect::<Vec<_>>() {
             self.note_obstacle(key);
             self.end_as_missed(id);
         }
-        if let Some(next) = next {
-            self.wake(key, next + Span::MILLISECOND);
-        }
+        next.map(|deadline| deadline + Span::MILLISECOND)
     }
 
     /// Remembers what holds the job's due runs up, for the record of any that misfires.
@@ -78,11 +82,14 @@ impl Machine {
         let Some(record) = &entry.record else { return };
         let job = &record.definition;
         let overlap = (job.overlap != Overlap::Allow).then(|| self.running_run(key)).flatten();
+        let tenant = job.per.as_ref().map(|per| hash_of_param(job.params.as_ref(), &per.0));
+        let is_limited = entry.gate(self.now) != Gate::Open || entry.gate_of(tenant, self.now) != Gate::Open;
         let seen = record
             .pause_reason()
             .map(Obstacle::Paused)
             .or(overlap.map(|run| Obstacle::Overlap(Some(run))))
-            .or_else(|| self.fleet.obstacle(&job.group, &job.action.capability(), self.elapsed));
+            .or(is_limited.then_some(Obstacle::Limit))
+            .or_else(|| self.fleet.obstacle(job, self.elapsed));
         let entry = &mut self.jobs[key];
         if seen.is_some() && seen != entry.state.obstacle {
             (entry.state.obstacle, entry.state_changed) = (seen, true);

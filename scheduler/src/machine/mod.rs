@@ -4,16 +4,18 @@
 //! mail until the commit has passed the lease check, and a failed check drops the partition's memory.
 //!
 //! The methods of [`Machine`] are spread over the files here, in the order of a run's life: `commands`, then `firing`,
-//! `timers` or `triggers`, then `queueing`, `dispatch`, `attempts` and `committing`. `loading` brings jobs into memory,
-//! and `leases` partitions.
+//! `timers` or `triggers`, then `queueing`, `turns`, `dispatch`, `attempts`, `endings` and `committing`. `tasks` spreads a
+//! run that has several, `loading` brings jobs into memory, and `leases` partitions.
 
 mod attempts;
 mod calendars;
+mod cancelling;
 mod clock;
 mod commands;
 mod committing;
 mod dispatch;
 mod edits;
+mod endings;
 mod entry;
 mod firing;
 mod fleet;
@@ -22,16 +24,22 @@ mod health;
 mod history;
 mod io;
 mod leases;
+mod limits;
+mod line;
 mod loading;
 mod misfires;
+mod outbox;
 mod partition;
 mod queueing;
+mod routing;
 mod sharing;
+mod tasks;
 #[cfg(test)]
 mod tests;
 mod timer_window;
 mod timers;
 mod triggers;
+mod turns;
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -148,6 +156,7 @@ impl Machine {
             Input::Acquired(partition, snapshot) => self.on_acquired(partition, snapshot),
             Input::Loaded(partition, loaded) => self.on_loaded(partition, loaded),
             Input::Committed(partition, held) => self.on_committed(partition, held),
+            Input::Delivered(partition, outcomes) => self.on_delivered(partition, outcomes),
             Input::Stop => self.leases.stop(),
         }
     }
@@ -174,6 +183,7 @@ impl Machine {
         self.wake_jobs();
         self.dispatch();
         for partition in 0..self.partitions.len() {
+            self.deliver(partition as u8);
             self.start_io(partition as u8);
         }
         std::mem::take(&mut self.outputs)

@@ -5,14 +5,16 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 use foldhash::HashMap;
 use tickwheel_common::{
     Name, Span, Timestamp,
+    api::Refused,
+    run::RunId,
     schedule::Calendars,
     wire::{Orders, ProcessId},
 };
 
-use super::{Index, Ticket, entry::JobKey};
+use super::{Index, Output, Ticket, entry::JobKey, outbox::Outbox};
 use crate::{
     command::{Outcome, Request},
-    record::{KeyRef, KeyUse, Meta, Position, Receipt},
+    record::{ChildTrigger, KeyRef, KeyUse, Meta, Position, Receipt},
     store::Writes,
 };
 
@@ -24,6 +26,8 @@ const STALLED_AFTER: Duration = Duration::from_secs(1);
 pub(super) struct Mail {
     pub orders: HashMap<ProcessId, Orders>,
     pub replies: Vec<(Ticket, Vec<Outcome>)>,
+    pub triggers: Vec<ChildTrigger>,
+    pub events: Vec<Output>,
 }
 
 /// The one operation on Redis that a partition has under way.
@@ -71,6 +75,9 @@ pub(super) struct Partition {
     pub hungry: VecDeque<JobKey>,
     /// Jobs that may leave memory, by the time from which they may.
     pub idle: VecDeque<(Duration, JobKey)>,
+    /// Tasks of stopped runs that wait in Redis.
+    pub doomed: VecDeque<RunId>,
+    pub outbox: Outbox,
     /// Jobs to service when the stall ends.
     pub parked: Vec<JobKey>,
 
@@ -104,6 +111,8 @@ impl Partition {
             requests: VecDeque::new(),
             hungry: VecDeque::new(),
             idle: VecDeque::new(),
+            doomed: VecDeque::new(),
+            outbox: Outbox::default(),
             parked: Vec::new(),
             receipts: HashMap::default(),
             receipt_expiries: VecDeque::new(),
@@ -158,6 +167,15 @@ impl Partition {
         let stepped_back = self.last_order > Position::order_at(now + Span::from_secs(1));
         self.last_order = Position::order_at(now).max(if stepped_back { 0 } else { self.last_order + 1 });
         self.last_order
+    }
+
+    /// Keeps what could not be carried out and has no caller to be refused to.
+    pub fn set_aside(&mut self, refused: &Refused) {
+        self.meta.refused += 1;
+        if self.meta.refused.is_power_of_two() {
+            tracing::warn!("set aside {}: {}", refused.source, refused.error);
+        }
+        self.writes.refused(refused);
     }
 
     pub fn keep_receipt(&mut self, receipt: Receipt) {

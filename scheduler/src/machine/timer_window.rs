@@ -7,25 +7,25 @@ use tickwheel_common::{Key, Name, Timestamp};
 
 use super::{
     TimerPage, TimerPageRequest,
-    entry::{LEAST_WINDOW, grown_window},
+    line::{LEAST_WINDOW, grown_window},
 };
 use crate::record::{KeyUse, Timer, TimerPosition};
 
 /// Where a key stands.
-#[derive(Clone, Debug)]
-pub(super) enum Standing {
-    Absent,
-    Pending(Timer),
-    Fired(KeyUse),
+#[derive(Clone, Default)]
+pub(super) struct Standing {
+    pub pending: Option<Timer>,
+    /// Its latest firing, which is remembered even while it is pending again.
+    pub fired: Option<KeyUse>,
 }
 
 /// How a key differs from Redis.
 pub(super) struct Changed {
     /// The time of the pending timer that Redis has.
     pub stored_at: Option<Timestamp>,
-    /// Redis remembers that the key has fired, which no longer holds.
-    pub stored_as_fired: bool,
-    pub standing: Standing,
+    pub pending: Option<Timer>,
+    /// A firing that Redis does not have.
+    pub fired: Option<KeyUse>,
 }
 
 pub(super) struct TimerWindow {
@@ -73,18 +73,17 @@ impl TimerWindow {
         self.horizon.as_ref().filter(|_| self.near.len() <= self.capacity / 2).map(|&(at, _)| at)
     }
 
-    /// Takes a key from `before` to `after`.
-    pub fn change(&mut self, key: Key, before: &Standing, after: Standing) {
-        let before_at = if let Standing::Pending(timer) = before { Some(timer.at) } else { None };
-        if let Some(at) = before_at {
+    /// Replaces the timer that was pending at `before`, if any, with `after`, if any.
+    pub fn change(&mut self, key: Key, before: Option<Timestamp>, after: Option<Timer>) -> &mut Changed {
+        if let Some(at) = before {
             self.near.remove(&(at, Some(key.clone())));
         }
-        if let Standing::Pending(timer) = &after {
+        if let Some(timer) = &after {
             self.keep_if_near(&key, timer);
         }
-        let stored_as_fired = matches!(before, Standing::Fired(_));
-        let first = Changed { stored_at: before_at, stored_as_fired, standing: Standing::Absent };
-        self.changes.entry(key).or_insert(first).standing = after;
+        let changed = self.changes.entry(key).or_insert(Changed { stored_at: before, pending: None, fired: None });
+        changed.pending = after;
+        changed
     }
 
     fn keep_if_near(&mut self, key: &Key, timer: &Timer) {
@@ -129,7 +128,7 @@ impl TimerWindow {
             self.keep_if_near(key, timer);
         }
         for (key, changed) in &changes {
-            if let Standing::Pending(timer) = &changed.standing {
+            if let Some(timer) = &changed.pending {
                 self.keep_if_near(key, timer);
             }
         }

@@ -10,7 +10,7 @@ use super::{
     Found, Machine,
     entry::{Entry, JobKey},
     loading::LOOK_AHEAD,
-    timer_window::{Standing, TimerWindow},
+    timer_window::{Changed, Standing, TimerWindow},
 };
 use crate::{
     command::{Command, Done, Outcome, RefusalKind, TimerSet, When},
@@ -20,6 +20,7 @@ use crate::{
 
 /// Due timers become runs only as their line empties, so a million overdue ones stay as small as pending ones.
 const MOST_QUEUED: usize = 16;
+const SPLIT_A_COMMIT: u64 = 1024;
 
 impl Entry {
     fn timer_window(&mut self) -> &mut TimerWindow {
@@ -29,34 +30,38 @@ impl Entry {
     /// Where a key stands, given what a load has just found in Redis.
     fn standing(&self, key: &Key, found: &Found) -> Standing {
         let window = self.timers.as_ref();
-        if let Some(changed) = window.and_then(|window| window.changes.get(key)) {
-            return changed.standing.clone();
+        let mut standing = Standing::default();
+        if window.is_none_or(|window| !window.stale) {
+            let uses = found.keys.get(&(self.name.clone(), KeyKind::Timer, key.clone())).into_iter().flatten();
+            standing.fired =
+                uses.filter(|used| used.incarnation == self.state.incarnation).max_by_key(|used| used.run).copied();
+            standing.pending = found.timers.get(&(self.name.clone(), key.clone())).cloned();
         }
-        if window.is_some_and(|window| window.stale) {
-            return Standing::Absent;
+        match window.and_then(|window| window.changes.get(key)) {
+            Some(changed) => Standing { pending: changed.pending.clone(), fired: changed.fired.or(standing.fired) },
+            None => standing,
         }
-        if let Some(timer) = found.timers.get(&(self.name.clone(), key.clone())) {
-            return Standing::Pending(timer.clone());
-        }
-        let mut uses = found.keys.get(&(self.name.clone(), KeyKind::Timer, key.clone())).into_iter().flatten();
-        uses.find(|used| used.incarnation == self.state.incarnation)
-            .map_or(Standing::Absent, |&used| Standing::Fired(used))
     }
 
-    fn change_timer(&mut self, key: Key, before: &Standing, after: Standing) {
-        let pending = |standing: &Standing| u64::from(matches!(standing, Standing::Pending(_)));
-        self.state.timers = (self.state.timers + pending(&after)).saturating_sub(pending(before));
+    fn change_timer(&mut self, key: Key, before: Option<Timestamp>, after: Option<Timer>) -> &mut Changed {
+        self.state.timers = (self.state.timers + u64::from(after.is_some())).saturating_sub(before.is_some().into());
         self.state_changed = true;
-        self.timer_window().change(key, before, after);
         if self.state.timers == 0 {
             self.timer_window().close();
         }
+        self.timer_window().change(key, before, after)
     }
 
     /// Whether the timers' line has few enough runs that could start.
-    fn has_room_for_a_timer(&self, now: Timestamp) -> bool {
+    fn has_room_for_a_timer(&self, now: Timestamp, max_queued: u64) -> bool {
         self.find_line(LineId::new(self.state.revision, true)).is_none_or(|line| {
-            line.window.get(MOST_QUEUED - 1).or(line.horizon.as_ref()).is_none_or(|run| run.ready_at() > now)
+            match line.find_queue(0).filter(|_| line.split.is_none()) {
+                Some(queue) => {
+                    queue.window.get(MOST_QUEUED - 1).or(queue.horizon.as_ref()).is_none_or(|run| run.ready_at() > now)
+                }
+                // Each value of the param needs its turn, however many timers of others are before it.
+                None => line.unstored.runs < SPLIT_A_COMMIT && self.queue_weight() < max_queued,
+            }
         })
     }
 
@@ -69,14 +74,9 @@ impl Entry {
         self.state.timers_from = window.earliest().unwrap_or_default();
         let mut fired = 0;
         for (key, changed) in std::mem::take(&mut window.changes) {
-            let pending = if let Standing::Pending(timer) = &changed.standing { Some(timer) } else { None };
-            writes.timer(&self.name, &key, changed.stored_at, pending);
-            let key = (self.name.clone(), KeyKind::Timer, key);
-            if changed.stored_as_fired {
-                writes.forget_key(&key);
-            }
-            if let Standing::Fired(used) = &changed.standing {
-                writes.key(second_generation, &key, used);
+            writes.timer(&self.name, &key, changed.stored_at, changed.pending.as_ref());
+            if let Some(used) = &changed.fired {
+                writes.key(second_generation, &(self.name.clone(), KeyKind::Timer, key), used);
                 fired += 1;
             }
         }
@@ -103,7 +103,7 @@ impl Machine {
             }
         });
         let times = times.collect::<Result<Vec<_>, _>>()?;
-        let is_new = |set: &&TimerSet| !matches!(entry.standing(&set.key, found), Standing::Pending(_));
+        let is_new = |set: &&TimerSet| entry.standing(&set.key, found).pending.is_none();
         let room = self.tuning.max_timers.saturating_sub(entry.state.timers) as usize;
         if sets.len() > room && sets.iter().filter(is_new).count() > room {
             let (name, limit) = (&entry.name, self.tuning.max_timers);
@@ -112,25 +112,24 @@ impl Machine {
         }
         let mut outcomes = Vec::new();
         for (index, (set, at)) in sets.iter().zip(times).enumerate() {
-            let before = entry.standing(&set.key, found);
-            let (outcome, params, reused) = match &before {
-                Standing::Pending(_) if set.if_absent => {
-                    count_in(&mut outcomes, TimerOutcome::Exists, None);
-                    continue;
-                }
-                // The same key and time again is a repeat, which must not fire twice.
-                Standing::Fired(used) if set.if_absent || used.scheduled_at == at => {
-                    count_in(&mut outcomes, TimerOutcome::AlreadyFired, Some(used.run));
-                    continue;
-                }
-                Standing::Pending(old) => (TimerOutcome::Moved, old.params.as_ref(), old.reused),
-                Standing::Fired(_) => (TimerOutcome::Created, None, true),
-                Standing::Absent => (TimerOutcome::Created, None, false),
-            };
-            let run = entry.run_id(at.max(command.issued_at), command.id ^ (index as u128) << 96);
-            let timer = Timer { at, run, params: set.params.as_ref().or(params).cloned(), reused };
-            entry.change_timer(set.key.clone(), &before, Standing::Pending(timer));
-            count_in(&mut outcomes, outcome, None);
+            let Standing { pending, fired } = entry.standing(&set.key, found);
+            // The same key and time again is a repeat, which must not fire twice.
+            if let Some(used) = fired.filter(|used| used.scheduled_at == at || set.if_absent && pending.is_none()) {
+                count_in(&mut outcomes, TimerOutcome::AlreadyFired, Some(used.run));
+            } else if set.if_absent && pending.is_some() {
+                count_in(&mut outcomes, TimerOutcome::Exists, None);
+            } else {
+                count_in(
+                    &mut outcomes,
+                    if pending.is_some() { TimerOutcome::Moved } else { TimerOutcome::Created },
+                    None,
+                );
+                let (before, kept_params) = pending.map(|old| (old.at, old.params)).unzip();
+                let run = entry.run_id(at.max(command.issued_at), command.id ^ (index as u128) << 96);
+                let timer =
+                    Timer { at, run, params: set.params.clone().or(kept_params.flatten()), reused: fired.is_some() };
+                entry.change_timer(set.key.clone(), before, Some(timer));
+            }
         }
         self.write_soon(job);
         Ok(Done::Timers(outcomes))
@@ -140,12 +139,14 @@ impl Machine {
         let (entry, mut outcomes) = (&mut self.jobs[job], Vec::new());
         for key in keys {
             match entry.standing(key, found) {
-                Standing::Absent => count_in(&mut outcomes, TimerOutcome::Unknown, None),
-                Standing::Fired(used) => count_in(&mut outcomes, TimerOutcome::AlreadyFired, Some(used.run)),
-                pending => {
-                    entry.change_timer(key.clone(), &pending, Standing::Absent);
+                Standing { pending: Some(timer), .. } => {
+                    entry.change_timer(key.clone(), Some(timer.at), None);
                     count_in(&mut outcomes, TimerOutcome::Cancelled, None);
                 }
+                Standing { fired: Some(used), .. } => {
+                    count_in(&mut outcomes, TimerOutcome::AlreadyFired, Some(used.run))
+                }
+                Standing { .. } => count_in(&mut outcomes, TimerOutcome::Unknown, None),
             }
         }
         // Also when nothing has changed: an answer of `already_fired` needs the fire to be written.
@@ -172,15 +173,14 @@ impl Machine {
         if self.jobs[job].timers.is_none() || self.jobs[job].is_paused() {
             return;
         }
-        while self.jobs[job].has_room_for_a_timer(self.now)
+        while self.jobs[job].has_room_for_a_timer(self.now, self.tuning.max_queued)
             && let Some((key, timer)) = self.jobs[job].timer_window().due(self.now)
         {
             let entry = &mut self.jobs[job];
-            let Timer { at, run, reused, .. } = timer;
+            let Timer { at, run, params, reused } = timer;
             let used = KeyUse { incarnation: entry.state.incarnation, run, scheduled_at: at, reused };
-            let run =
-                Run { key: Some(key.clone()), params: timer.params.clone(), ..entry.new_run(Origin::Timer, at, run) };
-            entry.change_timer(key, &Standing::Pending(timer), Standing::Fired(used));
+            let run = Run { key: Some(key.clone()), params, ..entry.new_run(Origin::Timer, at, run) };
+            entry.change_timer(key, Some(at), None).fired = Some(used);
             self.open_run(job, run);
         }
         let window = self.jobs[job].timer_window();

@@ -3,16 +3,17 @@
 use tickwheel_common::{
     Json, Key, Name, Timestamp,
     api::Triggered,
-    run::{Origin, Run, RunState},
+    run::{Cause, Origin, Run, RunState},
+    schedule::Verdict,
 };
 
-use super::{Found, Machine, entry::JobKey};
+use super::{Found, Machine, entry::JobKey, firing::moved};
 use crate::{
     command::{Action, Command, Done, Outcome, RefusalKind},
-    record::{KeyKind, KeyRef, KeyUse},
+    record::{ChildTrigger, KeyKind, KeyRef, KeyUse},
 };
 
-/// JetStream has already confirmed a published trigger, so it gets this many times the room before it has to wait.
+/// A published trigger or a child's has no caller to refuse, so it gets this many times the room before it has to wait.
 const FEED_HEADROOM: u64 = 10;
 /// A run with this many attempts is not retried by hand, as its record has to fit a message.
 const MOST_ATTEMPTS: usize = 200;
@@ -24,7 +25,8 @@ pub(super) fn remembered_key(command: &Command) -> Option<KeyRef> {
         Action::Backfill { schedule, due, rerun: false } => {
             (KeyKind::Once, format!("{} {}", due.0, schedule.as_ref().map_or("", Name::as_str)).parse().ok()?)
         }
-        Action::Retry(run) => (KeyKind::Once, format!("{}/{}", run.id, run.attempts.len()).parse().ok()?),
+        Action::Retry(run) => (KeyKind::Once, format!("{}/{}", run.id, run.last_attempt()).parse().ok()?),
+        Action::Child(trigger) => (KeyKind::Once, trigger.id.to_string().parse().ok()?),
         _ => return None,
     };
     Some((command.job.clone(), kind, key))
@@ -48,6 +50,27 @@ impl Machine {
         self.open_once(job, command, Run { key: key.clone(), params: params.clone(), ..run }, found)
     }
 
+    pub(super) fn trigger_child(
+        &mut self,
+        job: JobKey,
+        command: &Command,
+        trigger: &ChildTrigger,
+        found: &Found,
+    ) -> Outcome {
+        let entry = &self.jobs[job];
+        let id = entry.run_id(trigger.at, u128::from_be_bytes(*trigger.id.as_bytes()));
+        let outcome = self.open_once(
+            job,
+            command,
+            Run { parent: Some(trigger.parent), ..entry.new_run(Origin::Parent, trigger.at, id) },
+            found,
+        );
+        if let Some(live) = self.runs.get_mut(&id) {
+            live.open.ancestors.clone_from(&trigger.ancestors);
+        }
+        outcome
+    }
+
     pub(super) fn backfill(
         &mut self,
         job: JobKey,
@@ -62,7 +85,10 @@ impl Machine {
             RefusalKind::Conflict.because("the job's schedules changed during the backfill; ask for it again")
         })?;
         let id = entry.run_id(command.issued_at, command.id);
-        let run = Run { id, origin: Origin::Backfill, ..entry.scheduled_run(schedule, due) };
+        let mut run = Run { id, origin: Origin::Backfill, ..entry.scheduled_run(schedule, due) };
+        if let Verdict::Moved(time, exclusion) = schedule.verdict(self.calendars(job), due) {
+            (run.start_at, run.cause, run.reason) = (Some(time), Some(Cause::Calendar), Some(moved(time, exclusion)));
+        }
         self.open_once(job, command, run, found)
     }
 
@@ -78,7 +104,13 @@ impl Machine {
             return refuse(&format!("it has had {MOST_ATTEMPTS} attempts; trigger a new one"));
         }
         let (state, revision) = (RunState::Queued, entry.state.revision);
-        let run = Run { state, revision, finished_at: None, reason: None, result: None, ..failed.clone() };
+        let mut run = Run { state, revision, finished_at: None, reason: None, result: None, ..failed.clone() };
+        match found.tasks.get(&id) {
+            _ if !entry.definition(revision).is_some_and(|job| job.has_tasks()) => run.steps.clear(),
+            Some(tasks) => run.tasks.clone_from(tasks),
+            None if run.steps.is_empty() => {}
+            None => return refuse("history has dropped its tasks; trigger a new one"),
+        }
         let outcome = self.open_once(job, command, run, found);
         if let Ok(Done::Triggered(Triggered { repeated: false, .. })) = outcome {
             let (now, entry) = (self.now, &mut self.jobs[job]);
@@ -100,7 +132,11 @@ impl Machine {
             }
         }
         self.check_store_room()?;
-        let limit = self.tuning.max_queued.saturating_mul(if command.feed.is_some() { FEED_HEADROOM } else { 1 });
+        let limit = self.tuning.max_queued.saturating_mul(if command.feed.is_some() || run.origin == Origin::Parent {
+            FEED_HEADROOM
+        } else {
+            1
+        });
         if self.jobs[job].queue_weight() >= limit {
             let message = format!("the queue of job {} is full; add workers or resume the job, and try again", run.job);
             return Err(RefusalKind::Full.because(message));

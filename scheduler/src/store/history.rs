@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use futures_util::future::try_join_all;
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
 use tickwheel_common::{
     Key, Name, Timestamp, limits,
     run::{Origin, Run, RunId, RunState},
@@ -28,6 +28,7 @@ pub(crate) struct RunFilter {
     pub state: Option<RunState>,
     pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
+    pub finished_since: Option<Timestamp>,
     pub finished_by: Option<Timestamp>,
     pub key: Option<Key>,
     /// Only what a schedule or a backfill made.
@@ -44,6 +45,7 @@ impl RunFilter {
             && self.state.is_none_or(|state| state == run.state)
             && self.since.is_none_or(|since| since <= run.until.unwrap_or(run.scheduled_at))
             && self.until.is_none_or(|until| run.scheduled_at <= until)
+            && self.finished_since <= run.finished_at
             && (self.finished_by.is_none() || run.finished_at <= self.finished_by)
             && (self.key.is_none() || self.key == run.key)
             && (!self.due_times || matches!(run.origin, Origin::Schedule | Origin::Backfill))
@@ -87,7 +89,7 @@ impl<'a> Listing<'a> {
             self.runs.first_key_value().filter(|_| self.runs.len() == self.filter.limit).map(|((at, _), _)| *at);
         self.extra_chunks += usize::from(oldest.is_some());
         chunk != ChunkId::default()
-            && Some(chunk.time()) >= oldest.max(self.filter.since)
+            && Some(chunk.time()) >= oldest.max(self.filter.since).max(self.filter.finished_since)
             && self.extra_chunks <= EXTRA_CHUNKS
     }
 }
@@ -213,11 +215,15 @@ impl Store {
         if filter.key.is_none() && !filter.due_times {
             ids.truncate(filter.limit);
         }
-        let active = unpack_all::<OpenRun>("run", active)?.into_iter().map(|open| open.run);
+        let active = unpack_all::<OpenRun>("run", active)?.into_iter().filter_map(shown);
         Ok(active.chain(self.open_by_id(partition, &ids).await?).collect())
     }
 
     async fn open_by_id(&self, partition: u8, ids: &[RunId]) -> Result<Vec<Run>> {
+        Ok(self.open_records(partition, ids).await?.into_iter().filter_map(shown).collect())
+    }
+
+    pub(super) async fn open_records(&self, partition: u8, ids: &[RunId]) -> Result<Vec<OpenRun>> {
         if ids.is_empty() {
             return Ok(Vec::new());
         }
@@ -226,7 +232,7 @@ impl Store {
             pipeline.cmd("HMGET").arg(self.keys.table(partition, &table)).arg(&fields);
         }
         let (waiting, active): (Values, Values) = self.connection.pipeline(pipeline.atomic()).await?;
-        Ok(unpack_all::<OpenRun>("run", waiting.into_iter().chain(active))?.into_iter().map(|open| open.run).collect())
+        unpack_all("run", waiting.into_iter().chain(active))
     }
 
     async fn follow_job<'a>(
@@ -289,9 +295,17 @@ impl Store {
     }
 }
 
-/// A chunk is its runs end to end, and then `nil`.
-fn read_chunk(bytes: &[u8]) -> Result<Vec<Filed>> {
+/// An open run as a listing has it. A task is none.
+fn shown(OpenRun { mut run, task, stop, .. }: OpenRun) -> Option<Run> {
+    run.tasks.clear();
+    if let Some((_, reason)) = stop {
+        run.reason = Some(format!("it has been told to stop, as {reason}"));
+    }
+    task.is_none().then_some(run)
+}
+
+/// A chunk is its items end to end, and then `nil`.
+pub(super) fn read_chunk<T: DeserializeOwned>(bytes: &[u8]) -> Result<Vec<T>> {
     let mut reader = rmp_serde::Deserializer::from_read_ref(bytes);
-    std::iter::from_fn(|| Option::<Filed>::deserialize(&mut reader).map_err(corrupt("history chunk")).transpose())
-        .collect()
+    std::iter::from_fn(|| Option::<T>::deserialize(&mut reader).map_err(corrupt("history chunk")).transpose()).collect()
 }

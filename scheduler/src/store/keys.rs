@@ -29,6 +29,14 @@ pub(crate) enum Table {
     CalendarUsers,
     Timers(Name),
     TimerOrder(Name),
+    TaskQueue,
+    Tasks(RunId),
+    HistoryOfTasks(Tier),
+    Starts(Name),
+    Outbox,
+    Log(RunId),
+    Logs,
+    LogBytes,
 }
 
 /// The keys of one namespace.
@@ -55,6 +63,14 @@ impl Keys {
             Table::History(Tier::Frequent) => "history:frequent",
             Table::History(Tier::Rare) => "history:rare",
             Table::History(Tier::Failed) => "history:failed",
+            Table::HistoryOfTasks(tier) => return format!("{}:tasks", self.table(partition, &Table::History(*tier))),
+            Table::TaskQueue => "task-queue",
+            Table::Tasks(run) => &format!("tasks:{run}"),
+            Table::Starts(job) => &format!("starts:{job}"),
+            Table::Outbox => "outbox",
+            Table::Log(run) => &format!("log:{run}"),
+            Table::Logs => "logs",
+            Table::LogBytes => "log-bytes",
             Table::Retried => "retried",
             Table::Calendars => "calendars",
             Table::CalendarUsers => "calendar-users",
@@ -94,7 +110,7 @@ pub(super) fn key_field((job, kind, key): &KeyRef) -> String {
 
 /// Tells one failure of a run from its later ones.
 pub(super) fn retried_member(failed: &Run) -> Vec<u8> {
-    [&failed.id.as_bytes()[..], &(failed.attempts.len() as u16).to_be_bytes()].concat()
+    [&failed.id.as_bytes()[..], &failed.last_attempt().to_be_bytes()].concat()
 }
 
 /// A member of a job's timer order: six bytes of time, and the key. A score could not say where a page starts among
@@ -110,10 +126,19 @@ pub(super) fn timer_position(member: &[u8]) -> Option<TimerPosition> {
     Some((Timestamp(at), Some(str::from_utf8(key).ok()?.parse().ok()?)))
 }
 
-/// A member of the queue. Members sort by job, line and position.
-pub(super) fn queue_member(job: &Name, line: LineId, position: Position) -> Vec<u8> {
-    [job.as_str().as_bytes(), b":", &line.0.to_be_bytes(), &position.order.to_be_bytes(), position.id.as_bytes()]
-        .concat()
+/// The sorted set that has a line. Tasks are apart, so that they do not crowd runs out of a listing.
+pub(super) fn queue_table(line: LineId) -> Table {
+    if line.step().is_some() { Table::TaskQueue } else { Table::Queue }
+}
+
+/// A member of the queue. Members sort by job, line, the line's queue and position.
+pub(super) fn queue_member(job: &Name, line: LineId, queue: u64, position: Position) -> Vec<u8> {
+    let numbers = [line.0, queue, position.order].map(u64::to_be_bytes);
+    [job.as_str().as_bytes(), b":", numbers.as_flattened(), position.id.as_bytes()].concat()
+}
+
+pub(super) fn queue_key(member: &[u8]) -> Option<u64> {
+    Some(u64::from_be_bytes(*member.split_last_chunk::<24>()?.0.last_chunk()?))
 }
 
 pub(super) fn queue_position(member: &[u8]) -> Option<Position> {

@@ -4,6 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use futures_util::future::try_join_all;
 use redis::FromRedisValue;
+use serde::de::DeserializeOwned;
 use tickwheel_common::{
     Name, Timestamp, input,
     job::{Job, JobSpec},
@@ -12,7 +13,7 @@ use tickwheel_common::{
 
 use super::{Result, Store, Table, corrupt, keys, parse_names, unpack, unpack_all};
 use crate::{
-    machine::{Found, Load, Loaded, Page, PageRequest, Scan, Scanned, Snapshot},
+    machine::{Found, Load, Loaded, Page, PageRequest, QueuePage, Scan, Scanned, Snapshot},
     record::{JobRecord, JobState, KeyRef, KeyUse, LineId, OpenRun, Position, Receipt, StoredJob},
 };
 
@@ -25,22 +26,36 @@ impl Store {
     pub async fn snapshot(&self, partition: u8) -> Result<Snapshot> {
         let key = |table| self.keys.table(partition, &table);
         let mut pipeline = redis::pipe();
-        pipeline.hget(key(Table::Lease), "meta").hvals(key(Table::Active)).zrange(key(Table::Receipts), 0, -1);
-        let (meta, active, receipts): (Option<Vec<u8>>, Values, Values) = self.connection.pipeline(&pipeline).await?;
+        pipeline
+            .hget(key(Table::Lease), "meta")
+            .hvals(key(Table::Active))
+            .zrange(key(Table::Receipts), 0, -1)
+            .hvals(key(Table::Outbox));
+        let (meta, active, receipts, outbox): (Option<Vec<u8>>, Values, Values, Values) =
+            self.connection.pipeline(&pipeline).await?;
         let active: Vec<OpenRun> = unpack_all("run", active)?;
         let names: BTreeSet<_> = active.iter().map(|open| open.run.job.clone()).collect();
+        let spread = active.iter().filter(|open| !open.run.steps.is_empty()).map(|open| open.run.id);
         Ok(Snapshot {
             meta: unpack_all("partition record", [meta])?.pop().unwrap_or_default(),
             receipts: unpack_all::<Vec<Receipt>>("receipt", receipts)?.concat(),
-            jobs: self.jobs(partition, &Vec::from_iter(names)).await?,
+            jobs: self.jobs_to_hold(partition, &Vec::from_iter(names)).await?,
+            tasks: try_join_all(spread.map(async |id| Ok((id, self.ended_tasks(id).await?))))
+                .await?
+                .into_iter()
+                .collect(),
+            outbox: unpack_all("trigger", outbox)?,
             calendars: self.calendars(partition).await?,
             active,
         })
     }
 
     pub async fn load(&self, partition: u8, load: &Load) -> Result<Loaded> {
-        let (jobs, keys, timers, pages, timer_pages, scans) = tokio::try_join!(
-            self.jobs(partition, &load.jobs),
+        let (queues, runs, tasks, jobs, keys, timers, pages, timer_pages, scans) = tokio::try_join!(
+            try_join_all(load.queues.iter().map(|(job, line, from)| self.queue_keys(job, *line, *from))),
+            self.fields(partition, Table::Waiting, load.runs.iter().map(RunId::as_bytes).collect()),
+            try_join_all(load.tasks.iter().map(|run| self.filed_tasks(run))),
+            self.jobs_to_hold(partition, &load.jobs),
             self.key_uses(partition, &load.keys),
             try_join_all(load.timers.iter().map(|(job, keys)| self.timers(job, keys))),
             self.pages(partition, &load.pages),
@@ -54,7 +69,47 @@ impl Store {
             .keys()
             .zip(timers)
             .flat_map(|(job, timers)| timers.into_iter().map(|(key, timer)| ((job.clone(), key), timer)));
-        Ok(Loaded { jobs, found: Found { keys: keys.collect(), timers: timers.collect() }, pages, timer_pages, scans })
+        let runs = unpack_all::<OpenRun>("run", runs)?.into_iter().map(|open| (open.run.id, open)).collect();
+        let tasks = load.tasks.iter().zip(tasks).filter_map(|(run, tasks)| Some((run.id, tasks?))).collect();
+        let found = Found { keys: keys.collect(), timers: timers.collect(), runs, tasks };
+        Ok(Loaded { jobs, found, pages, timer_pages, queues, scans })
+    }
+
+    /// With what only their holder needs.
+    async fn jobs_to_hold(&self, partition: u8, names: &[Name]) -> Result<Vec<StoredJob>> {
+        let mut jobs = self.jobs(partition, names).await?;
+        for job in jobs.iter_mut().filter(|job| job.state.rated_values > 0) {
+            job.rated = self.all_values("rate", partition, Table::Starts(job.name.clone())).await?;
+        }
+        Ok(jobs)
+    }
+
+    pub(super) async fn all_values<T: DeserializeOwned>(
+        &self,
+        what: &'static str,
+        partition: u8,
+        hash: Table,
+    ) -> Result<Vec<T>> {
+        unpack_all(
+            what,
+            self.connection.query::<Values>(redis::cmd("HVALS").arg(self.keys.table(partition, &hash))).await?,
+        )
+    }
+
+    /// The keys of the queues that one stretch of a line reaches into.
+    async fn queue_keys(&self, job: &Name, line: LineId, from: u64) -> Result<QueuePage> {
+        let (start, end) = (
+            keys::queue_member(job, line, from, Position::FIRST),
+            keys::queue_member(job, LineId(line.0 + 1), 0, Position::FIRST),
+        );
+        let mut range = redis::cmd("ZRANGEBYLEX");
+        range.arg(self.keys.table(job.partition(self.partitions), &keys::queue_table(line)));
+        range.arg([b"[", &start[..]].concat()).arg([b"(", &end[..]].concat()).arg("LIMIT").arg(0).arg(SCAN_PAGE);
+        let members: Vec<Vec<u8>> = self.connection.query(&range).await?;
+        let mut keys: Vec<_> = members.iter().filter_map(|member| keys::queue_key(member)).collect();
+        let next = keys.get(SCAN_PAGE - 1).and_then(|last| last.checked_add(1));
+        keys.dedup();
+        Ok(QueuePage { job: job.clone(), line, keys, next })
     }
 
     /// One for each name, also for those with nothing stored.
@@ -74,7 +129,7 @@ impl Store {
             let state: JobState = state.map(|bytes| unpack("job state", &bytes)).transpose()?.unwrap_or_default();
             let record = record.map(|json| read_record(name, &json));
             let due = score.map(|score| Timestamp(score as i64));
-            jobs.push(StoredJob { name: name.clone(), record, state, retired: Vec::new(), due });
+            jobs.push(StoredJob { name: name.clone(), record, state, retired: Vec::new(), due, rated: Vec::new() });
         }
         self.add_retired(partition, &mut jobs).await?;
         Ok(jobs)
@@ -126,12 +181,17 @@ impl Store {
             return Ok(Vec::new());
         }
         let mut pipeline = redis::pipe();
-        for PageRequest { job, line, from, count } in requests {
-            let (start, end) =
-                (keys::queue_member(job, *line, *from), keys::queue_member(job, LineId(line.0 + 1), Position::FIRST));
+        for PageRequest { job, line, queue, from, count } in requests {
+            let [start, end] = [*from, Position::LAST]
+                .map(|position| [b"[", &keys::queue_member(job, *line, *queue, position)[..]].concat());
             // One more than was asked for, which is where the next page starts.
-            let (start, end, count) = ([b"[", &start[..]].concat(), [b"(", &end[..]].concat(), *count as isize + 1);
-            pipeline.zrangebylex_limit(self.keys.table(partition, &Table::Queue), start, end, 0, count);
+            pipeline.zrangebylex_limit(
+                self.keys.table(partition, &keys::queue_table(*line)),
+                start,
+                end,
+                0,
+                *count as isize + 1,
+            );
         }
         let members: Vec<Vec<Vec<u8>>> = self.connection.pipeline(&pipeline).await?;
         let (mut pages, mut ids, mut lengths) = (Vec::new(), Vec::new(), Vec::new());

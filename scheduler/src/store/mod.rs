@@ -7,7 +7,9 @@ mod inbox;
 mod keys;
 mod leases;
 mod loads;
+mod logs;
 mod server;
+mod tasks;
 mod timers;
 mod views;
 mod writes;
@@ -41,7 +43,7 @@ impl Store {
         Self { connection: Connection::new(url), keys: Keys(namespace), partitions }
     }
 
-    fn all_partitions(&self) -> impl Iterator<Item = u8> + use<> {
+    pub fn all_partitions(&self) -> impl Iterator<Item = u8> + use<> {
         (0..self.partitions).map(|partition| partition as u8)
     }
 }

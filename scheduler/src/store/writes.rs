@@ -7,13 +7,14 @@ use tickwheel_common::{
     Key, Name, Timestamp,
     api::Refused,
     job::Job,
-    run::{Run, RunId},
+    run::{Run, RunId, Task},
     schedule::Calendars,
 };
 
 use super::keys::{self, Table};
 use crate::record::{
-    ChunkId, JobRecord, JobState, KeyRef, KeyUse, LineId, Meta, OpenRun, Position, Receipt, Tier, Timer,
+    ChildTrigger, ChunkId, JobRecord, JobState, KeyRef, KeyUse, LineId, Meta, OpenRun, Position, Receipt, Starts, Tier,
+    Timer,
 };
 
 /// How many refused feed entries a partition keeps.
@@ -143,10 +144,7 @@ impl Writes {
     }
 
     pub fn state(&mut self, name: &Name, state: Option<&JobState>) {
-        match state {
-            Some(state) => self.to(Verb::HSet, Table::States).bytes(name.as_str()).packed(state),
-            None => self.to(Verb::HDel, Table::States).bytes(name.as_str()),
-        };
+        self.set_or_remove(Table::States, name.as_str().as_bytes(), state);
     }
 
     pub fn retired(&mut self, name: &Name, line: LineId, definition: Option<&Job>) {
@@ -175,24 +173,49 @@ impl Writes {
 
     pub fn put_waiting(&mut self, open: &OpenRun) {
         self.to(Verb::HSet, Table::Waiting).bytes(open.run.id.as_bytes()).packed(open);
-        self.to(Verb::ZAdd, Table::Queue).bytes("0").bytes(keys::queue_member(
-            &open.run.job,
-            LineId::of(&open.run),
-            open.position(),
-        ));
+        let member = keys::queue_member(&open.run.job, open.line(), open.queue(), open.position());
+        self.to(Verb::ZAdd, keys::queue_table(open.line())).bytes("0").bytes(member);
     }
 
-    pub fn remove_waiting(&mut self, job: &Name, line: LineId, position: Position) {
-        self.to(Verb::HDel, Table::Waiting).bytes(position.id.as_bytes());
-        self.to(Verb::ZRem, Table::Queue).bytes(keys::queue_member(job, line, position));
+    /// `order` is where Redis has it.
+    pub fn remove_waiting(&mut self, open: &OpenRun, order: u64) {
+        self.to(Verb::HDel, Table::Waiting).bytes(open.run.id.as_bytes());
+        let member = keys::queue_member(&open.run.job, open.line(), open.queue(), Position { order, id: open.run.id });
+        self.to(Verb::ZRem, keys::queue_table(open.line())).bytes(member);
     }
 
-    pub fn chunk(&mut self, tier: Tier, id: ChunkId, runs: &[u8]) {
-        self.to(Verb::XAdd, Table::History(tier)).number(id.0).bytes("runs").bytes(runs);
+    /// A task that has ended while its run goes on.
+    pub fn task(&mut self, run: RunId, step: u16, task: &Task) {
+        self.to(Verb::HSet, Table::Tasks(run)).packed(&(step, task.shard)).packed(task);
+    }
+
+    pub fn drop_tasks(&mut self, run: RunId) {
+        self.to(Verb::Unlink, Table::Tasks(run));
+    }
+
+    pub fn starts(&mut self, job: &Name, value: u64, starts: Option<&Starts>) {
+        self.set_or_remove(Table::Starts(job.clone()), &value.to_be_bytes(), starts.map(|starts| (value, starts)));
+    }
+
+    pub fn owed(&mut self, id: RunId, trigger: Option<&ChildTrigger>) {
+        self.set_or_remove(Table::Outbox, id.as_bytes(), trigger);
+    }
+
+    fn set_or_remove(&mut self, hash: Table, field: &[u8], value: Option<impl Serialize>) {
+        match value {
+            Some(value) => self.to(Verb::HSet, hash).bytes(field).packed(&value),
+            None => self.to(Verb::HDel, hash).bytes(field),
+        };
+    }
+
+    pub fn chunk(&mut self, log: Table, id: ChunkId, runs: &[u8]) {
+        self.to(Verb::XAdd, log).number(id.0).bytes("runs").bytes(runs);
     }
 
     pub fn drop_chunks_through(&mut self, tier: Tier, last: ChunkId) {
-        self.to(Verb::XTrim, Table::History(tier)).bytes("MINID").number(last.0 + 1);
+        for log in [Table::History(tier), Table::HistoryOfTasks(tier)] {
+            self.to(Verb::XTrim, log).bytes("MINID").number(last.0 + 1);
+        }
         if tier == Tier::Failed {
             self.to(Verb::ZRemRangeByScore, Table::Retried).bytes("-inf").number(last.time().0 - 1);
         }
@@ -239,12 +262,6 @@ impl Writes {
 
     pub fn key(&mut self, second: bool, key: &KeyRef, used: &KeyUse) {
         self.to(Verb::HSet, Table::Keys { second }).bytes(keys::key_field(key)).packed(used);
-    }
-
-    pub fn forget_key(&mut self, key: &KeyRef) {
-        for second in [false, true] {
-            self.to(Verb::HDel, Table::Keys { second }).bytes(keys::key_field(key));
-        }
     }
 
     pub fn drop_keys(&mut self, second: bool) {

@@ -1,11 +1,12 @@
 use tickwheel_common::{
     Name, Timestamp,
-    wire::{Action, Capability},
+    action::{Action, Capability},
 };
 
 use super::*;
 
 const REPLICA: ProcessId = 9;
+const SUCCESS: Ending = Ending { fate: Fate::Succeeded(None), save: None };
 
 fn worker(slots: u32) -> Machine {
     let profile =
@@ -27,10 +28,13 @@ fn grant(token: Token, start_by: u64) -> Orders {
         attempt: 1,
         job: Name::DEFAULT_GROUP,
         scheduled_at: Timestamp(0),
-        action: Action::Shell { command: "true".into() },
+        action: Action::Shell(Default::default()),
         params: None,
         key: None,
         timeout_ms: None,
+        state: None,
+        parent: None,
+        task: None,
     };
     Orders { replica: REPLICA, grants: vec![grant], ..Orders::default() }
 }
@@ -65,7 +69,7 @@ fn a_repeated_grant_starts_nothing() {
     deliver(&mut machine, 1, offer(1));
     assert_eq!(starts(&deliver(&mut machine, 2, grant(1, 5000))), 1);
     assert_eq!(starts(&deliver(&mut machine, 3, grant(1, 5000))), 0);
-    machine.on_ended(4, 1, Ending::Succeeded(None));
+    machine.on_ended(4, 1, SUCCESS);
     assert_eq!(starts(&deliver(&mut machine, 5, grant(1, 5000))), 0);
 }
 
@@ -83,7 +87,7 @@ fn a_result_is_sent_until_it_is_confirmed_and_holds_up_the_drain() {
     let mut machine = worker(1);
     deliver(&mut machine, 1, offer(1));
     deliver(&mut machine, 2, grant(1, 5000));
-    machine.on_ended(3, 1, Ending::Succeeded(None));
+    machine.on_ended(3, 1, SUCCESS);
     machine.drain(3);
     let results = |effects: &[Effect], to| sent(effects, to).iter().map(|report| report.results.len()).sum::<usize>();
     assert_eq!(results(&machine.poll(3), Some(REPLICA)), 1);
@@ -99,7 +103,7 @@ fn a_full_worker_leaves_the_queue_group_and_says_when_it_is_back() {
     deliver(&mut machine, 1, offer(1));
     deliver(&mut machine, 2, grant(1, 5000));
     assert!(matches!(machine.poll(machine.wake_at())[0], Effect::Listen(false)));
-    machine.on_ended(70, 1, Ending::Succeeded(None));
+    machine.on_ended(70, 1, SUCCESS);
     let effects = machine.poll(70);
     assert!(matches!(effects[0], Effect::Listen(true)));
     assert_eq!(sent(&effects, None)[0].free, 1);

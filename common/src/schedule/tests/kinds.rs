@@ -46,6 +46,10 @@ fn an_interval_starts_afresh_with_each_days_hours() {
         local_times(r#""every": "5h", "hours": "22:00-06:00", "weekdays": "thursday""#, NEW_YEAR, 2),
         ["27-01-01 03:00+00", "27-01-07 22:00+00"]
     );
+    assert_eq!(
+        local_times(r#""every": "daily", "start": "2027-01-08 09:00", "weekdays": "mon-fri""#, NEW_YEAR, 2),
+        ["27-01-08 09:00+00", "27-01-11 09:00+00"]
+    );
 }
 
 #[test]
@@ -90,6 +94,7 @@ fn clock_changes_are_pointed_out_where_they_matter() {
         "{nightly:?}"
     );
     assert!(notes("*/5 * * * *", NEW_YEAR)[1].contains("both passes"));
+    assert!(notes("0 0 0 ? * 5#2", NEW_YEAR)[0].contains("as in Quartz"));
     assert!(notes("*/90 * * * *", NEW_YEAR)[0].contains("write every = \"90m\""));
 }
 
@@ -111,7 +116,7 @@ fn each_fault_names_its_field_and_its_fix() {
         (r#""every": "1h", "on_excluded": "move""#, "on_excluded: needs a `calendar`"),
         (r#""every": "1h", "schedules": [{"every": "2h"}]"#, "every: cannot go with `schedules`"),
         (r#""schedules": [{"every": "1h"}, {"name": "b"}]"#, "schedules[1]: the schedule has no times"),
-        (r#""schedules": [{"every": "1h"}, {"name": "1", "every": "2h"}]"#, "schedules[1].name: another schedule"),
+        (r#""schedules": [{"every": "1h"}, {"every": "60m"}]"#, "schedules[1].name: another schedule"),
         (r#""schedules": [{"every": "1h", "count": 2}]"#, "schedules[0]: it has `count` or `fixed_delay`"),
         (r#""schedules": [{"corn": "@daily"}]"#, "schedules[0].corn: unknown field; did you mean `cron`?"),
     ];

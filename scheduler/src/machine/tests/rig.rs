@@ -5,10 +5,11 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 use tickwheel::servers::{Endpoint, Server};
 use tickwheel_common::{
     Name, Span, Timestamp,
+    action::Capability,
     api::ReplicaView,
     job::Job,
     run::{AttemptState, Run, RunId},
-    wire::{Answer, Capability, Claim, Finish, Heartbeat, Orders, Profile, Report},
+    wire::{Answer, Claim, Finish, Heartbeat, Orders, Profile, Report},
 };
 
 use crate::{
@@ -114,7 +115,7 @@ impl Rig {
                 Input::Beacon(beacon)
             }
             Output::Reply(_, Reply::Outcomes(mut outcomes)) => return self.outcome = outcomes.pop(),
-            Output::Reply(_, reply) => panic!("{reply:?}"),
+            Output::Reply(..) | Output::Deliver(..) | Output::Event(..) => panic!("{output:?}"),
             Output::Survey { willing, partitions, .. } => Input::Surveyed(Ok(Survey {
                 asked_at: self.elapsed,
                 local_time: self.host_origin + Span(self.elapsed.as_millis() as i64),
@@ -147,14 +148,10 @@ impl Rig {
         self.claims.extend(orders.offer.iter().flat_map(|offer| &offer.runs));
         let claims =
             (first_token..self.claims.len()).map(|token| Claim { run: self.claims[token], token: token as u64 });
-        let results = orders.grants.iter().map(|grant| Finish {
-            run: self.claims[grant.token as usize],
-            token: grant.token,
-            state: AttemptState::Succeeded,
-            error: None,
-            result: None,
-            ended: None,
-        });
+        let results = orders
+            .grants
+            .iter()
+            .map(|grant| Finish::new(self.claims[grant.token as usize], grant.token, AttemptState::Succeeded));
         let profile = Profile {
             name: "w".into(),
             groups: vec![Name::DEFAULT_GROUP],
