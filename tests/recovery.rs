@@ -176,7 +176,8 @@ async fn a_schedule_keeps_its_past_when_the_list_around_it_changes() {
     };
     assert_eq!(backfill(&["0 9 * * *", "0 17 * * *"]).await["queued"], 2);
     assert_eq!(backfill(&["0 6 * * *", "0 9 * * *", "0 17 * * *"]).await["queued"], 1);
-    let failed_at = scheduler.runs_with("job", 3, RunState::Failed).await[0].finished_at;
+    let failed_at =
+        scheduler.runs_with("job", 3, RunState::Failed).await.iter().filter_map(|run| run.finished_at).min();
     assert_eq!(scheduler.call::<Value>(Method::POST, "jobs/job/retry", json!({ "since": failed_at })).await["runs"], 3);
 
     scheduler.put("twice", json!({ "every": TICK, "count": 2, "handler": "work" })).await;

@@ -78,20 +78,22 @@ impl Machine {
         }
         .filter(has_room)?;
 
-        let mark = if route == Route::LeastRecent { turn } else { picked(chosen).unwrap_or(least_picked) + 1 };
-        let (key, entry) = (live.job, &mut self.jobs[live.job]);
-        if matches!(route, Route::RoundRobin | Route::LeastFrequent | Route::LeastRecent) {
-            (entry.state.picks.turn, entry.state_changed) = (turn, true);
+        let is_news = matches!(route, Route::LeastFrequent | Route::LeastRecent) && picked(chosen).is_none();
+        let members: Vec<_> = if is_news { all.map(|(id, _)| id).collect() } else { Vec::new() };
+        let entry = &mut self.jobs[live.job];
+        let by_worker = &mut entry.state.picks.by_worker;
+        if is_news {
+            // Newcomers join level with the least used worker, so that they are not flooded until they catch up.
+            let level = if route == Route::LeastFrequent { least_picked } else { 0 };
+            *by_worker = members.into_iter().map(|id| (id, by_worker.get(&id).copied().unwrap_or(level))).collect();
         }
-        if matches!(route, Route::LeastFrequent | Route::LeastRecent)
-            && self.jobs[key].state.picks.by_worker.insert(chosen, mark).is_none()
-        {
-            self.jobs[key]
-                .state
-                .picks
-                .by_worker
-                .retain(|&id, _| self.fleet.worker(id).is_some() && !self.fleet.has_left(id, elapsed));
+        match route {
+            Route::LeastFrequent => *by_worker.entry(chosen).or_default() += 1,
+            Route::LeastRecent => *by_worker.entry(chosen).or_default() = turn,
+            Route::RoundRobin => {}
+            _ => return Some(chosen),
         }
+        (entry.state.picks.turn, entry.state_changed) = (turn, true);
         Some(chosen)
     }
 }
