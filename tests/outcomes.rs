@@ -36,7 +36,9 @@ async fn a_shell_job_says_the_same_through_its_files() {
         let job = json!({ "shell": format!("cd $TICKWHEEL_FILES; {script}"), "retries": 1, "backoff": "1ms" });
         scheduler.ended(scheduler.start("job", job).await).await
     };
-    assert_eq!(attempt_states(&run("touch give-up; false").await), [AttemptState::Failed]);
+    let declined = run("echo no such card > give-up; false").await;
+    assert_eq!(attempt_states(&declined), [AttemptState::Failed]);
+    assert_has(declined.reason.unwrap(), "it gave up (no such card): exit status: 1");
     let counting = "n=$(cat state.json || echo 0); echo $((n + 1)) > state.json; [ $n = 2 ] || echo 1ms > run-again-in; echo $n > result.json";
     let counted = run(counting).await;
     assert_eq!((counted.attempts.len(), counted.result.unwrap().as_str()), (3, "2"));

@@ -111,6 +111,8 @@ async fn a_failed_step_skips_those_after_it_and_a_retry_goes_on_from_there() {
         run.steps.iter().map(|step| step.state).collect::<Vec<_>>(),
         [RunState::Succeeded, RunState::Succeeded, RunState::Failed, RunState::Skipped]
     );
+    assert_has(cluster.cli(&scheduler, &["runs", &id.to_string()]).await.success(), "skipped");
+    assert_has(cluster.cli(&scheduler, &["logs", &id.to_string(), "--step", "x"]).await.failure(1), "no step named x");
     std::fs::remove_file(cluster.path("fail")).unwrap();
     cluster.cli(&scheduler, &["retry", "--job", "job"]).await.success();
     assert_eq!(scheduler.ended(id).await.result.unwrap().as_str(), JOINED);
@@ -125,7 +127,8 @@ async fn a_graph_goes_on_when_its_worker_and_its_scheduler_are_killed_in_the_mid
     cluster.lines("seen", 3).await;
     scheduler.run_when(id, |run| run.steps[1].state == RunState::Succeeded).await;
     // The run keeps the graph that it was made with.
-    scheduler.put("job", json!({ "shell": "false" })).await;
+    cluster.write("job.toml", "jobs.job.steps.top.shell = 'false'");
+    assert_has(cluster.cli(&scheduler, &["apply", "job.toml"]).await.success(), r#"steps.left.after: ["top"] -> none"#);
     tokio::join!(workers[0].kill(), scheduler.process.kill());
     std::fs::remove_file(cluster.path("hang")).unwrap();
     let (_heir, scheduler) = (cluster.worker(&["--allow-shell"]), cluster.scheduler(&[]).await);
@@ -202,4 +205,18 @@ async fn runs_that_have_begun_end_before_many_others_begin_and_a_step_can_have_i
     assert_has(waiting.reason.unwrap(), "step b waits: no worker is in group gpu");
     let _gpu = Recorder::around(cluster.library_worker().group("gpu"));
     assert_eq!(scheduler.ended(id).await.state, RunState::Succeeded);
+}
+
+#[tokio::test]
+async fn a_run_that_ends_in_shards_or_a_map_has_the_list_of_their_results() {
+    let (_cluster, scheduler, _workers) = shell_fleet(&["a"]).await;
+    let giving = |result: &str| format!("echo {result} > $TICKWHEEL_FILES/result.json");
+    let result_of = async |job| scheduler.ended(scheduler.start("job", job).await).await;
+    let sharded = result_of(json!({ "shell": giving("$TICKWHEEL_SHARD"), "shards": 3 })).await;
+    assert_eq!(sharded.result.unwrap().as_str(), "[0,1,2]");
+    let steps = json!({ "a": { "shell": giving("[7]") }, "b": { "shell": giving("$TICKWHEEL_ITEM"), "map": "a" } });
+    assert_eq!(result_of(json!({ "steps": steps })).await.result.unwrap().as_str(), "[7]");
+    let large = result_of(json!({ "shell": giving(r#"\"$(printf %0400000d 0)\""#), "shards": 2 })).await;
+    assert_eq!((large.state, large.result), (RunState::Succeeded, None));
+    assert_has(large.reason.unwrap(), "too large to keep");
 }

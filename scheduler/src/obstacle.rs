@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use tickwheel_common::{
     action::Capability,
-    job::Job,
+    job::{Job, Limits},
     run::{Cause, RunId},
 };
 
@@ -45,10 +45,11 @@ impl Obstacle {
         let (group, needs) = (&job.group, job.action.capability());
         let (is, can, has) = if past { ("was", "could", "had") } else { ("is", "can", "has") };
         let named = job.worker.as_ref().map(|name| format!(" named {name}")).unwrap_or_default();
+        let name_flag = job.worker.as_ref().map(|name| format!(" --name {name}")).unwrap_or_default();
         let fix = match needs {
             _ if past => String::new(),
-            Capability::Shell => format!("; start `tickwheel worker --group {group} --allow-shell`"),
-            Capability::Http => format!("; start `tickwheel worker --group {group} --allow-http`"),
+            Capability::Shell => format!("; start `tickwheel worker --group {group}{name_flag} --allow-shell`"),
+            Capability::Http => format!("; start `tickwheel worker --group {group}{name_flag} --allow-http`"),
             Capability::Handler(_) => "; start one that has it".to_owned(),
         };
         match self {
@@ -56,10 +57,20 @@ impl Obstacle {
             Self::Paused(reason) => reason.clone(),
             Self::Overlap(Some(run)) => format!("run {run} {has} not ended, and overlap is {}", job.overlap),
             Self::Overlap(None) => format!("an earlier run {has} not ended, and overlap is {}", job.overlap),
-            Self::Limit => format!("the job {is} at its limit of concurrency or rate"),
+            Self::Limit => format!("the job {is} at its limit of {}", limits_in_words(job)),
             Self::NoWorker => format!("no worker{named} {is} in group {group} to run {needs}{fix}"),
             Self::NoHandler => format!("no worker{named} in group {group} {can} run {needs}{fix}"),
             Self::Slots => format!("every slot in group {group} that {can} run it {is} busy, which is the limit"),
         }
     }
+}
+
+fn limits_in_words(job: &Job) -> String {
+    let words = |limits: Limits, scope: String| {
+        let concurrency = limits.concurrency.map(|most| format!("concurrency {most}{scope}"));
+        concurrency.into_iter().chain(limits.rate.map(|rate| format!("rate {rate}{scope}")))
+    };
+    let per = job.per.iter().flat_map(|per| words(per.1, format!(" per {}", per.0)));
+    let all: Vec<_> = words(job.limits, String::new()).chain(per).collect();
+    if all.is_empty() { "concurrency or rate".to_owned() } else { all.join(" or ") }
 }

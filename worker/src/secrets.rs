@@ -6,12 +6,14 @@ use std::collections::BTreeMap;
 use tickwheel_common::action::Setting;
 
 const MASK: &str = "***";
+/// Shorter lines of a secret, like the braces of JSON, are not masked by themselves.
+const SHORTEST_LINE: usize = 4;
 const VARIABLE_PREFIX: &str = "TICKWHEEL_SECRET_";
 
 #[derive(Default)]
 pub(crate) struct Secrets {
     by_name: BTreeMap<String, String>,
-    /// Each value, and its form inside a JSON string. The longest come first, as one may contain another.
+    /// Each value, its lines, and its form inside a JSON string. The longest come first, as one may contain another.
     hidden: Vec<String>,
 }
 
@@ -30,9 +32,11 @@ impl Secrets {
 
     pub fn add(&mut self, name: String, value: String) {
         let quoted = serde_json::Value::from(value.trim()).to_string();
-        self.hidden.extend(
-            [value.trim(), &quoted[1..quoted.len() - 1]].into_iter().filter(|text| !text.is_empty()).map(str::to_owned),
-        );
+        // A key that is printed unquoted or indented keeps only its lines.
+        let lines = value.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_LINE);
+        let joined = value.split_whitespace().collect::<Vec<_>>().join(" ");
+        let forms = [value.trim(), &joined, &quoted[1..quoted.len() - 1]].into_iter().chain(lines);
+        self.hidden.extend(forms.filter(|text| !text.is_empty()).map(str::to_owned));
         self.hidden.sort_by(|a, b| (b.len(), b).cmp(&(a.len(), a)));
         self.hidden.dedup();
         self.by_name.insert(name, value);
@@ -84,6 +88,16 @@ impl Secrets {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_secret_of_several_lines_is_masked_however_they_are_spaced() {
+        let mut secrets = Secrets::default();
+        secrets.add("KEY".to_owned(), "{\r\n  first  line\r\n  second\r\n}\r\n".to_owned());
+        assert_eq!(
+            secrets.mask("{ first line second }, > first  line\n> second {}".to_owned()),
+            "***, > ***\n> *** {}"
+        );
+    }
 
     #[test]
     fn a_secret_is_masked_wherever_the_output_is_cut() {

@@ -163,9 +163,19 @@ fn times(times: &[Timestamp], zone: Zone) -> String {
     if times.is_empty() { "none".to_owned() } else { times.join(", ") }
 }
 
+/// A definition's fields, with those of each step by themselves.
+fn fields(definition: &RawValue) -> Result<BTreeMap<String, &RawValue>> {
+    let mut fields: BTreeMap<String, &RawValue> = serde_json::from_str(definition.get())?;
+    let steps: BTreeMap<&str, BTreeMap<&str, &RawValue>> =
+        serde_json::from_str(fields.remove("steps").map_or("{}", RawValue::get))?;
+    for (step, own) in steps {
+        fields.extend(own.into_iter().map(|(name, value)| (format!("steps.{step}.{name}"), value)));
+    }
+    Ok(fields)
+}
+
 /// A line for each field that differs.
-fn differences<'a>(before: &'a RawValue, after: &'a RawValue) -> Result<Vec<String>> {
-    let fields = |json: &'a RawValue| serde_json::from_str::<BTreeMap<&str, &RawValue>>(json.get());
+fn differences(before: &RawValue, after: &RawValue) -> Result<Vec<String>> {
     let (before, after) = (fields(before)?, fields(after)?);
     let names: BTreeSet<_> = before.keys().chain(after.keys()).collect();
     let values = names

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use tickwheel_common::{
     Name,
     api::{LogPage, LogsQuery, RunQuery},
@@ -25,6 +25,11 @@ const LONGEST_POLL: Duration = Duration::from_millis(50);
 const CALM: Duration = Duration::from_millis(500);
 
 pub async fn run(client: &Client, LogsArgs { run, follow, step, shard, attempt, format }: LogsArgs) -> Result<()> {
+    if let Some(step) = &step {
+        let Run { steps, attempts, .. } = client.get(&format!("runs/{run}"), &RunQuery { tasks: Some(false) }).await?;
+        let is_known = attempts.is_empty() || steps.iter().any(|own| own.name.as_ref() == Some(step));
+        ensure!(is_known, "the run has no step named {step}; `tickwheel runs {run}` lists its steps");
+    }
     let mut reader = Reader { only: (step, shard, attempt), ..Reader::new(client, run, io::stdout()) };
     if follow {
         return reader.follow().await.map(drop);

@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use tickwheel_common::{
     Name,
     api::{JobView, RunsQuery, Status, StatusQuery, WorkerView},
-    run::{Run, RunId, RunState, Task},
+    run::{AttemptState, Run, RunId, RunState, Task},
     shorten,
 };
 
@@ -55,14 +55,17 @@ pub async fn jobs(client: &Client, JobsArgs { after, limit, format }: JobsArgs) 
 pub async fn runs(client: &Client, RunsArgs { job, state, since, key, limit, format }: RunsArgs) -> Result<()> {
     let path = job.as_ref().map_or("runs".to_owned(), |job| format!("jobs/{job}/runs"));
     let listed = client.get(&path, &RunsQuery { state, since, key, limit: limit.map(|limit| limit as usize) }).await;
-    let runs: Vec<Run> = match (listed, job.and_then(|name| name.as_str().parse::<RunId>().ok())) {
-        (Err(_), Some(id)) => vec![client.get(&format!("runs/{id}"), &()).await?],
-        (listed, _) => listed?,
+    let (runs, only): (Vec<Run>, _) = match (listed, job.and_then(|name| name.as_str().parse::<RunId>().ok())) {
+        (Err(_), Some(id)) => {
+            let run: Run = client.get(&format!("runs/{id}"), &()).await?;
+            (vec![run.clone()], Some(run))
+        }
+        (listed, _) => (listed?, None),
     };
     if format.json {
         return output::json(&runs);
     }
-    let tasks: Vec<_> = runs.iter().flat_map(|run| run.tasks.clone()).collect();
+
     let rows = runs.into_iter().map(|run| {
         let last = run.attempts.last();
         let took = last.and_then(|attempt| Some(attempt.finished_at? - attempt.started_at));
@@ -90,10 +93,32 @@ pub async fn runs(client: &Client, RunsArgs { job, state, since, key, limit, for
         ]
     });
     output::table(["RUN", "JOB", "STATE", "SCHEDULED", "ATTEMPTS", "WORKER", "TOOK", "NOTE"], rows, "no runs")?;
-    if tasks.is_empty() {
-        return Ok(());
-    }
-    let rows = tasks.into_iter().map(|Task { step, shard, state, attempts, result, reason }| {
+    let Some(run) = only.filter(|run| !run.attempts.is_empty()) else { return Ok(()) };
+    output::line("")?;
+    if run.steps.is_empty() { list_attempts(run) } else { list_tasks(run) }
+}
+
+fn list_attempts(run: Run) -> Result<()> {
+    let result = run.result.map(|result| result.to_string());
+    let rows = run.attempts.into_iter().map(|attempt| {
+        let result = result.clone().filter(|_| attempt.state == AttemptState::Succeeded);
+        [
+            attempt.number.to_string(),
+            attempt.state.to_string(),
+            attempt.worker.to_string(),
+            attempt.started_at.to_string(),
+            or_dash(attempt.finished_at.map(|at| at - attempt.started_at)),
+            shorten(&attempt.error.or(result).unwrap_or_default(), 200),
+        ]
+    });
+    output::table(["ATTEMPT", "STATE", "WORKER", "STARTED", "TOOK", "RESULT"], rows, "")
+}
+
+fn list_tasks(run: Run) -> Result<()> {
+    let unstarted = run.steps.into_iter().filter(|step| step.tasks == 0).map(|step| {
+        [or_dash(step.name), "-".to_owned(), step.state.to_string(), "0".to_owned(), "-".to_owned(), String::new()]
+    });
+    let rows = run.tasks.into_iter().map(|Task { step, shard, state, attempts, result, reason }| {
         let note = shorten(&reason.or(result.map(|result| result.to_string())).unwrap_or_default(), 200);
         [
             or_dash(step),
@@ -104,8 +129,7 @@ pub async fn runs(client: &Client, RunsArgs { job, state, since, key, limit, for
             note,
         ]
     });
-    output::line("")?;
-    output::table(["STEP", "SHARD", "STATE", "ATTEMPTS", "WORKER", "RESULT"], rows, "")
+    output::table(["STEP", "SHARD", "STATE", "ATTEMPTS", "WORKER", "RESULT"], rows.chain(unstarted), "")
 }
 
 pub async fn workers(client: &Client, format: Format) -> Result<()> {

@@ -12,6 +12,23 @@ use crate::{
     limits,
 };
 
+/// The variables `TICKWHEEL_<FACT>` that a command gets.
+const FACTS: [&str; 13] = [
+    "JOB",
+    "RUN_ID",
+    "ATTEMPT",
+    "SCHEDULED_AT",
+    "PARAMS",
+    "KEY",
+    "WORKER",
+    "SHARD",
+    "SHARDS",
+    "STEP",
+    "ITEM",
+    "PARENT",
+    "FILES",
+];
+
 pub(super) fn kinds(spec: &JobSpec) -> [(&'static str, bool); 3] {
     [("shell", spec.shell.is_some()), ("handler", spec.handler.is_some()), ("http", spec.http.is_some())]
 }
@@ -30,6 +47,11 @@ pub(super) fn check(spec: &JobSpec) -> Result<Action, Invalid> {
         let env = env.clone().unwrap_or_default();
         let is_name = |name: &str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
         check_table("env", &env, is_name, "letters, digits and `_`", |c| c == '\0')?;
+        if let Some(name) =
+            env.keys().find(|name| name.strip_prefix("TICKWHEEL_").is_some_and(|rest| FACTS.contains(&rest)))
+        {
+            return Err(Invalid::new(format!("env.{name}"), "the worker sets this variable; use another name"));
+        }
         let (cwd, user, interpreter) = (cwd.clone(), user.clone(), interpreter.clone());
         return Ok(Action::Shell(Arc::new(Shell { command: command.clone(), env, cwd, user, interpreter })));
     }

@@ -205,6 +205,8 @@ fn check_placement(spec: &JobSpec) -> Result<(), Invalid> {
         &zeros.map(|(field, limit)| (field, limit == Some(0))),
         "0 would let nothing run; write 1 or more, or pause the job",
     )?;
+    let is_empty = per.is_some_and(|per| per.concurrency.is_none() && per.rate.is_none());
+    refuse_any(&[("per", is_empty)], "limits nothing; give it `concurrency` or `rate`")?;
     let shards = spec.shards.is_some_and(|shards| !(1..=limits::TASKS).contains(&(shards as usize)));
     refuse_any(&[("shards", shards)], &format!("is out of range; use 1 to {}", limits::TASKS))?;
     let broadcast = spec.route == Some(Route::Broadcast);

@@ -25,6 +25,8 @@ fn each_fault_names_its_field_and_its_fix() {
         ),
         (r#"{"shell":"x","route_by":"tenant"}"#, "route_by: goes only with"),
         (r#"{"shell":"x","route":"broadcast","shards":2}"#, "shards: cannot go with"),
+        (r#"{"shell":"x","per":{"param":"tenant"}}"#, "per: limits nothing"),
+        (r#"{"shell":"x","env":{"TICKWHEEL_JOB":"y"}}"#, "env.TICKWHEEL_JOB: the worker sets"),
         (r#"{"shell":"x","shards":0}"#, "shards: is out of range"),
         (r#"{"shell":"x","concurrency":0}"#, "concurrency: 0 would"),
         (r#"{"shell":"x","rate":"fast"}"#, "rate: the rate \"fast\" cannot be read"),

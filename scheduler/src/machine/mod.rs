@@ -75,7 +75,7 @@ use crate::Tuning;
 /// How often silent workers and unwritten fires are looked for.
 const SWEEP: Duration = Duration::from_millis(100);
 /// How many jobs one step wakes, so that the first runs of a burst start while the rest are still being fired.
-const WAKES_A_STEP: usize = 1024;
+const WAKES_A_STEP: usize = 128;
 
 pub(crate) struct Machine {
     id: ProcessId,

@@ -297,14 +297,17 @@ impl Machine {
     /// Ends a run whose steps have all ended.
     fn gather(&mut self, id: RunId, job: &Job, cancellation: Option<(Cause, String)>) {
         let now = self.now;
-        let (run, tasks) = self.parts(id);
+        let ((run, tasks), mut note) = (self.parts(id), None);
         let has_succeeded = run.steps.iter().all(|step| step.state == RunState::Succeeded);
         let last_steps: Vec<_> =
-            (0..job.steps.len()).filter(|step| job.steps.iter().all(|other| !other.after.contains(step))).collect();
-        if let ([last], true) = (&last_steps[..], has_succeeded)
-            && let [Some(only)] = &tasks.ended[*last][..]
+            (0..run.steps.len()).filter(|step| job.steps.iter().all(|other| !other.after.contains(step))).collect();
+        if let (&[last], true) = (&last_steps[..], has_succeeded)
+            && (tasks.ended[last].is_empty() || tasks.ended[last].iter().flatten().any(|task| task.result.is_some()))
         {
-            run.result = only.result.clone().filter(|_| job.steps[*last].map.is_none());
+            match tasks.result(job, last).parse() {
+                Ok(result) => run.result = Some(result),
+                Err(_) => note = Some("the list of results is too large to keep; each task has its own".to_owned()),
+            }
         }
         tasks.unwritten.clear();
         run.tasks = std::mem::take(&mut tasks.ended).into_iter().flatten().flatten().collect();
@@ -317,7 +320,7 @@ impl Machine {
             .last_mut()
             .into_iter()
             .for_each(|last| (last.state, last.finished_at, last.error) = (ending, Some(now), reason.clone()));
-        self.end_run(id, state, cause, reason);
+        self.end_run(id, state, cause, reason.or(note));
     }
 
     /// What the grant of a task says of it.

@@ -91,8 +91,11 @@ impl Files {
             context.save_state(state)?;
         }
         match failure {
-            Some(failure) if self.read("give-up")?.is_some() => Err(give_up(failure)),
-            Some(failure) => Err(anyhow!(failure)),
+            Some(failure) => Err(match self.read("give-up")?.as_deref().map(str::trim) {
+                Some("") => give_up(format!("it gave up: {failure}")),
+                Some(reason) => give_up(format!("it gave up ({reason}): {failure}")),
+                None => anyhow!(failure),
+            }),
             None => match state.and(self.parse::<Span>("run-again-in"))? {
                 Some(delay) => Err(run_again_in(delay.to_duration())),
                 None => self.parse("result.json"),
