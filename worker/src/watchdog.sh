@@ -1,3 +1,4 @@
+# shellcheck shell=sh
 # Leads a process group. Its input closes when the parent ends, however that happens.
 # $1 is a variable that every process of the tree inherits, as NAME=VALUE, and $2 a folder to remove. Both may be empty.
 trap '' TERM INT HUP
