@@ -91,3 +91,14 @@ async fn an_unanswered_offer_goes_to_another_worker() {
     let _worker = Recorder::start(&cluster, 1);
     assert_eq!(attempt_states(&scheduler.ended(id).await), [AttemptState::Succeeded]);
 }
+
+#[tokio::test]
+async fn a_repeat_of_a_refused_claim_is_refused_too() {
+    let (cluster, scheduler, id) = one_queued_run().await;
+    let mut worker = ScriptedWorker::join(&cluster).await;
+    scheduler.pause("job").await;
+    assert!(worker.claim(id, 1).await.is_none());
+    scheduler.resume("job").await;
+    assert!(worker.claim(id, 1).await.is_none());
+    assert_eq!(worker.claim(id, 2).await.unwrap().attempt, 1);
+}

@@ -1,6 +1,12 @@
 //! Shards, broadcasts, steps and maps.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::BTreeSet,
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering},
+    },
+};
 
 use tickwheel_common::run::Task;
 use tickwheel_worker::{Context, NoParams, Result};
@@ -141,22 +147,29 @@ async fn a_graph_goes_on_when_its_worker_and_its_scheduler_are_killed_in_the_mid
     assert!(cluster.ask_redis::<Vec<String>>(&["KEYS", "*:tasks:*"]).await.is_empty());
 }
 
-async fn mapping() -> (Cluster, Scheduler, Recorder) {
+/// With how often the mapped handler has been called.
+async fn mapping() -> (Cluster, Scheduler, Recorder, Arc<AtomicU32>) {
+    let calls = Arc::new(AtomicU32::new(0));
+    let counter = calls.clone();
+    let double = move |context: Context, _: NoParams| {
+        counter.fetch_add(1, Ordering::Relaxed);
+        async move { Ok(2 * context.item::<u64>()?) }
+    };
     let cluster = Cluster::start().await;
     let worker = cluster
         .library_worker()
         .handler("list", async |_: Context, list: Value| Ok(list.as_u64().map_or(list, |count| (0..count).collect())))
-        .handler("double", async |context: Context, _: NoParams| Ok(2 * context.item::<u64>()?))
+        .handler("double", double)
         .handler("gather", async |context: Context, _: NoParams| -> Result<Vec<u64>> { context.input("each") });
     let (worker, scheduler) = (Recorder::around(worker), cluster.scheduler(&[]).await);
     let steps = json!({ "list": { "handler": "list" }, "each": { "handler": "double", "map": "list" }, "gather": { "handler": "gather", "after": "each" } });
     scheduler.put("job", json!({ "steps": steps })).await;
-    (cluster, scheduler, worker)
+    (cluster, scheduler, worker, calls)
 }
 
 #[tokio::test]
 async fn a_map_of_ten_thousand_items_gives_their_results_in_order_across_a_takeover() {
-    let (cluster, mut scheduler, _worker) = mapping().await;
+    let (cluster, mut scheduler, _worker, calls) = mapping().await;
     let id = scheduler.trigger("job", json!(10_000)).await;
     until("the first items", async || scheduler.runs("job").await[0].steps.get(1).is_some_and(|step| step.ended > 0))
         .await;
@@ -165,12 +178,12 @@ async fn a_map_of_ten_thousand_items_gives_their_results_in_order_across_a_takeo
     assert!(scheduler.runs_with("job", 1, RunState::Succeeded).await[0].tasks.is_empty());
     let run = scheduler.run(id).await;
     assert_eq!(run.result.as_ref().unwrap().as_str(), Value::from_iter((0..10_000).map(|item| 2 * item)).to_string());
-    assert_eq!(attempts_of(&run), [1; 10_002]);
+    assert_eq!((run.tasks.len(), calls.load(Ordering::Relaxed)), (10_002, 10_000));
 }
 
 #[tokio::test]
 async fn a_map_takes_an_empty_list_and_says_what_is_wrong_with_other_things() {
-    let (_cluster, scheduler, _worker) = mapping().await;
+    let (_cluster, scheduler, _worker, _) = mapping().await;
     let run_with = async |list| scheduler.ended(scheduler.trigger("job", list).await).await;
     assert_eq!(run_with(json!([])).await.result.unwrap().as_str(), "[]");
     assert_has(

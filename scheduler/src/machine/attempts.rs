@@ -65,7 +65,9 @@ impl Machine {
         }
         let repeated =
             self.runs.get(&id).is_some_and(|live| live.phase == Phase::Running && is_held_by(live, worker, token));
-        if !repeated && !self.begin_attempt(id, worker, token) {
+        let was_refused = self.fleet.worker(worker).is_some_and(|known| known.refused.contains(&token));
+        if !repeated && (was_refused || !self.begin_attempt(id, worker, token)) {
+            self.fleet.note_refusal(worker, token);
             return self.outbox.entry(worker).or_default().refused.push(token);
         }
         let task = self.task_grant(id);

@@ -52,6 +52,8 @@ pub(super) struct Worker {
     shunned_until: Duration,
     /// Its running attempts in this replica's partitions.
     pub attempts: HashMap<Token, RunId>,
+    /// Claims that it drops when it hears of their refusal, so that granting a repeat would lose an attempt.
+    pub refused: BTreeSet<Token>,
 }
 
 impl Worker {
@@ -125,6 +127,9 @@ impl Fleet {
         let Some(heartbeat) = &report.heartbeat else { return };
         worker.draining |= heartbeat.draining;
         worker.gone |= heartbeat.gone;
+        let later = worker.refused.split_off(&heartbeat.next_token);
+        let still_held = heartbeat.claimed.iter().copied().filter(|token| worker.refused.contains(token));
+        worker.refused = still_held.chain(later).collect();
         if worker.profile.is_none() {
             let profile = worker.profile.insert(heartbeat.profile.clone());
             profile.can_run.sort();
@@ -143,6 +148,10 @@ impl Fleet {
             Some(run) => worker.attempts.insert(token, run),
             None => worker.attempts.remove(&token),
         };
+    }
+
+    pub fn note_refusal(&mut self, id: ProcessId, token: Token) {
+        self.workers.entry(id).or_default().refused.insert(token);
     }
 
     pub fn forget_partition(&mut self, partition: u8) {
