@@ -14,6 +14,7 @@ mod docs;
 mod inputs;
 mod limits;
 mod logs;
+mod outages;
 mod outcomes;
 mod policies;
 mod protocol;

@@ -190,3 +190,15 @@ async fn a_schedule_keeps_its_past_when_the_list_around_it_changes() {
         "2098-02-28T00:00:00Z"
     );
 }
+
+#[tokio::test]
+async fn a_listing_has_each_of_thousands_of_queued_runs() {
+    let cluster = Cluster::start().await;
+    let scheduler = cluster.scheduler(&[]).await;
+    scheduler.put("job", json!({ "cron": "0 * * * 3 ? 2025,2099", "handler": "work" })).await;
+    let days = json!({ "from": "2025-03-01", "to": "2025-03-06" });
+    assert_eq!(scheduler.call::<Value>(Method::POST, "jobs/job/backfill", days).await["queued"], 8640);
+    let runs = scheduler.runs("job").await;
+    assert_eq!(runs.len(), 8640);
+    assert!(runs.windows(2).all(|pair| pair[1].scheduled_at - pair[0].scheduled_at == Span::from_secs(60)));
+}

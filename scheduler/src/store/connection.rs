@@ -1,6 +1,10 @@
 //! A Redis connection that is made again after any failure.
 
-use std::{str::FromStr, sync::Arc, time::Duration};
+use std::{
+    str::FromStr,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use redis::{
     AsyncConnectionConfig, Client, Cmd, ErrorKind, FromRedisValue, IntoConnectionInfo, Pipeline, RedisError,
@@ -11,6 +15,8 @@ use tokio::sync::Mutex;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const RESPONSE_TIMEOUT: Duration = Duration::from_secs(4);
+
+static READ: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("read.lua")));
 
 /// A Redis server. It shows without credentials.
 #[derive(Clone)]
@@ -80,6 +86,17 @@ impl Connection {
 
     pub async fn pipeline<T: FromRedisValue>(&self, pipeline: &Pipeline) -> Result<T, StoreError> {
         self.with(|mut connection| async move { pipeline.query_async(&mut connection).await }).await
+    }
+
+    /// Makes reads at one instant. Each is a command that gives a list, its key, and its other arguments.
+    pub async fn read_at_once<T: FromRedisValue>(&self, reads: &[(&str, String, &[&[u8]])]) -> Result<T, StoreError> {
+        self.eval(&READ, |call| {
+            call.arg(reads.len()).arg(Vec::from_iter(reads.iter().map(|(_, key, _)| key)));
+            for (command, _, arguments) in reads {
+                call.arg(command).arg(arguments.len()).arg(arguments);
+            }
+        })
+        .await
     }
 
     /// Runs a script. `arguments` adds the number of keys, the keys and the rest.

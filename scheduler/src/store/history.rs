@@ -204,12 +204,10 @@ impl Store {
             Some(job) => (format!("({job};"), format!("[{job}:"), limits::BATCH_ITEMS.max(filter.limit)),
             None => ("+".to_owned(), "-".to_owned(), WAITING_SAMPLE.max(filter.limit)),
         };
-        let mut pipeline = redis::pipe();
-        pipeline
-            .atomic()
-            .zrevrangebylex_limit(key(Table::Queue), end, start, 0, sample as isize)
-            .hvals(key(Table::Active));
-        let (members, active): (Vec<Vec<u8>>, Values) = self.connection.pipeline(&pipeline).await?;
+        let sample = sample.to_string();
+        let range = [&end, &start, "LIMIT", "0", &sample].map(str::as_bytes);
+        let reads = [("ZREVRANGEBYLEX", key(Table::Queue), &range[..]), ("HVALS", key(Table::Active), &[])];
+        let (members, active): (Vec<Vec<u8>>, Values) = self.connection.read_at_once(&reads).await?;
         let mut ids: Vec<RunId> = members.iter().filter_map(|member| Some(keys::queue_position(member)?.id)).collect();
         ids.sort_unstable_by(|a, b| b.cmp(a));
         if filter.key.is_none() && !filter.due_times {
@@ -227,11 +225,10 @@ impl Store {
         if ids.is_empty() {
             return Ok(Vec::new());
         }
-        let (mut pipeline, fields) = (redis::pipe(), ids.iter().map(|id| &id.as_bytes()[..]).collect::<Vec<_>>());
-        for table in [Table::Waiting, Table::Active] {
-            pipeline.cmd("HMGET").arg(self.keys.table(partition, &table)).arg(&fields);
-        }
-        let (waiting, active): (Values, Values) = self.connection.pipeline(pipeline.atomic()).await?;
+        let fields: Vec<_> = ids.iter().map(|id| &id.as_bytes()[..]).collect();
+        let reads =
+            [Table::Waiting, Table::Active].map(|table| ("HMGET", self.keys.table(partition, &table), &fields[..]));
+        let (waiting, active): (Values, Values) = self.connection.read_at_once(&reads).await?;
         unpack_all("run", waiting.into_iter().chain(active))
     }
 

@@ -117,13 +117,11 @@ impl Store {
         if names.is_empty() {
             return Ok(Vec::new());
         }
-        let fields: Vec<&str> = names.iter().map(Name::as_str).collect();
-        let mut pipeline = redis::pipe();
-        for (command, table) in [("HMGET", Table::Jobs), ("HMGET", Table::States), ("ZMSCORE", Table::Wheel)] {
-            pipeline.cmd(command).arg(self.keys.table(partition, &table)).arg(&fields);
-        }
+        let fields: Vec<_> = names.iter().map(|name| name.as_str().as_bytes()).collect();
+        let reads = [("HMGET", Table::Jobs), ("HMGET", Table::States), ("ZMSCORE", Table::Wheel)]
+            .map(|(command, table)| (command, self.keys.table(partition, &table), &fields[..]));
         let (records, states, scores): (Values, Values, Vec<Option<f64>>) =
-            self.connection.pipeline(pipeline.atomic()).await?;
+            self.connection.read_at_once(&reads).await?;
         let mut jobs = Vec::with_capacity(names.len());
         for (((name, record), state), score) in names.iter().zip(records).zip(states).zip(scores) {
             let state: JobState = state.map(|bytes| unpack("job state", &bytes)).transpose()?.unwrap_or_default();
