@@ -7,31 +7,31 @@ use tickwheel_common::{
 
 use super::{
     Found, Machine,
-    entry::{JobKey, Phase, Stored},
+    entry::{JobKey, Live, Phase, Stored},
 };
 use crate::{
     command::{Done, Outcome, RefusalKind},
-    record::{Backlog, OpenRun},
+    record::OpenRun,
 };
 
 impl Machine {
     /// The record that decides for a run or a task in memory: its own, or that of the task's run.
-    fn deciding(&self, id: RunId) -> Option<&OpenRun> {
-        self.runs.get(&self.runs[&id].open.run_id()).map(|live| &live.open)
+    fn deciding(&self, id: RunId) -> Option<&Live> {
+        let live = &self.runs[&id];
+        live.open.task.map_or(Some(live), |of| self.runs.get(&of.run)).map(Box::as_ref)
     }
 
     /// Why a run or a task must not have another attempt.
     pub(super) fn cancellation(&self, id: RunId) -> Option<(Cause, String)> {
-        let live = &self.runs[&id];
-        match live.open.task.map_or(Some(&live.open), |_| self.deciding(id)) {
-            Some(run) => self.jobs[live.job].cancellation(run),
+        match self.deciding(id) {
+            Some(live) => self.jobs[live.job].cancellation(&live.open),
             None => Some((Cause::Deleted, "its run was removed from Redis by hand".to_owned())),
         }
     }
 
     /// Whether its running attempt has been told to stop.
     pub(super) fn is_stopping(&self, id: RunId) -> bool {
-        self.deciding(id).is_some_and(|run| run.stop.is_some())
+        self.deciding(id).is_some_and(|live| live.open.stop.is_some())
     }
 
     pub(super) fn cancel(&mut self, key: JobKey, id: RunId, found: &Found) -> Outcome {
@@ -52,7 +52,7 @@ impl Machine {
     /// Brings a waiting run into memory that was read by its id, until it is next written.
     fn admit_unpaged(&mut self, open: &OpenRun) {
         if let Some(&key) = self.names.get(&open.run.job).filter(|_| !self.runs.contains_key(&open.run.id)) {
-            self.admit_run(key, open.clone(), Stored::Waiting(open.order, Backlog::of(&open.run)), Phase::Spilled);
+            self.admit_run(key, open.clone(), Stored::waiting(open), Phase::Spilled);
         }
     }
 

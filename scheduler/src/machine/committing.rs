@@ -115,7 +115,7 @@ impl Machine {
                 Phase::Ended => Stored::Nowhere,
                 Phase::Running => Stored::Active,
                 _ if open.holder().is_some() => Stored::Active,
-                _ => Stored::Waiting(open.order, Backlog::of(&open.run)),
+                _ => Stored::waiting(open),
             };
             match live.stored {
                 Stored::Active if place != Stored::Active => writes.remove_active(id),

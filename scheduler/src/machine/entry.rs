@@ -102,8 +102,13 @@ impl Entry {
         self.record.as_ref().is_some_and(JobRecord::is_paused)
     }
 
+    /// The job's definition as it is now.
+    pub fn current(&self) -> Option<&Job> {
+        self.record.as_ref().map(|record| &*record.definition)
+    }
+
     pub fn plan(&self) -> Option<Plan<'_>> {
-        self.record.as_ref().map(|record| Plan { job: &record.definition, progress: &self.progress })
+        self.current().map(|job| Plan { job, progress: &self.progress })
     }
 
     /// Whether a line is of the job's definition as it is now.
@@ -259,6 +264,12 @@ pub(super) enum Stored {
     Waiting(u64, Backlog),
     /// Among those that a new holder loads at once, as a worker may send their result.
     Active,
+}
+
+impl Stored {
+    pub fn waiting(open: &OpenRun) -> Self {
+        Self::Waiting(open.order, Backlog::of(&open.run))
+    }
 }
 
 /// Only such a run can misfire.

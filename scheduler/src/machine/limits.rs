@@ -7,7 +7,7 @@ use std::{cmp::Reverse, collections::BinaryHeap};
 use foldhash::{HashMap, HashSet};
 use tickwheel_common::{
     Json, Span, Timestamp,
-    job::{Job, Limits, Rate},
+    job::{Limits, Rate},
     wire::ProcessId,
 };
 
@@ -125,10 +125,6 @@ impl Limiter {
 }
 
 impl Entry {
-    fn current(&self) -> Option<&Job> {
-        self.record.as_ref().map(|record| &*record.definition)
-    }
-
     fn limits_per_value(&self) -> Limits {
         self.current().and_then(|job| job.per.as_ref()).map(|per| per.1).unwrap_or_default()
     }

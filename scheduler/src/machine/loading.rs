@@ -14,7 +14,7 @@ use super::{
     partition::Io,
     tasks::Tasks,
 };
-use crate::record::{Backlog, OpenRun, Position, StoredJob};
+use crate::record::{OpenRun, Position, StoredJob};
 
 /// Jobs are read between one and two of these before they are due.
 pub(super) const LOOK_AHEAD: Span = Span::from_secs(5);
@@ -244,7 +244,7 @@ impl Machine {
             queue.horizon = page.next;
             for open in page.runs {
                 if !self.runs.contains_key(&open.run.id) {
-                    let stored = Stored::Waiting(open.order, Backlog::of(&open.run));
+                    let stored = Stored::waiting(&open);
                     self.admit_run(key, open, stored, Phase::Waiting);
                 }
             }

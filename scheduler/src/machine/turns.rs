@@ -74,7 +74,7 @@ impl Machine {
             let (entry, line) = (&self.jobs[key], &self.jobs[key].lines[index]);
             match (is_ready && !line.in_lane).then(|| self.line_gate(entry, line, entry.under_way)) {
                 Some(Gate::Open) => {
-                    let priority = entry.record.as_ref().map_or(0, |record| record.definition.priority);
+                    let priority = entry.current().map_or(0, |job| job.priority);
                     self.dispatcher.line_up(line, priority, key);
                     self.jobs[key].lines[index].in_lane = true;
                 }
