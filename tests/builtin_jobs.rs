@@ -32,7 +32,7 @@ async fn a_shell_job_gets_its_facts_as_text_and_none_of_the_workers_credentials(
     for fact in facts.lines().map(|fact| format!("TICKWHEEL_{fact}")).chain(["REGION=eu".to_owned()]) {
         assert!(env.contains(&fact), "{fact} is not in {env:#?}");
     }
-    for secret in ["hunter2", &cluster.token, &cluster.nats_at.password, &cluster.redis_at.password] {
+    for secret in ["hunter2", &cluster.token, &cluster.nats.password, &cluster.redis.password] {
         assert!(!env.concat().contains(secret));
     }
     assert!(!cluster.path("x").exists());

@@ -118,7 +118,7 @@ async fn a_change_that_reached_only_the_first_partition_is_finished() {
     let (cluster, mut scheduler, _worker) = Cluster::ready().await;
     put(&scheduler, "c", json!({})).await;
     scheduler.process.stop().await;
-    cluster.ask_redis::<()>(&["DEL", "tickwheel:{7}:calendars"]).await;
+    cluster.redis.ask::<()>(&["DEL", "tickwheel:{7}:calendars"]).await;
     let _scheduler = cluster.scheduler(&[]).await;
-    until("the copy", async || cluster.ask_redis(&["EXISTS", "tickwheel:{7}:calendars"]).await).await;
+    until("the copy", async || cluster.redis.ask(&["EXISTS", "tickwheel:{7}:calendars"]).await).await;
 }

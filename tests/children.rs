@@ -26,7 +26,7 @@ async fn each_run_triggers_its_children_exactly_once_while_schedulers_are_killed
     }
     let api = &schedulers[0];
     tokio::join!(api.runs_with("pay", 400, RunState::Succeeded), api.runs_with("pay", 200, RunState::Failed));
-    until("an empty outbox", async || cluster.ask_redis::<Vec<String>>(&["KEYS", "*:outbox"]).await.is_empty()).await;
+    until("an empty outbox", async || cluster.redis.keys("*:outbox").await.is_empty()).await;
     let parents = api.runs("pay").await;
     for (child, state, count) in
         [("ship", RunState::Succeeded, 400), ("thank", RunState::Succeeded, 400), ("alert", RunState::Failed, 200)]

@@ -144,7 +144,7 @@ async fn control_commands_exit_with_their_outcome() {
 
 #[tokio::test]
 async fn next_needs_no_server() {
-    let cluster = Cluster::stopped();
+    let cluster = Cluster::stopped(SetUp::STANDALONE);
     let next = async |args: &[&str]| run(tickwheel(cluster.dir.path(), &["next"]).args(args)).await;
     let times =
         next(&["30 2 * * *", "--zone", "Europe/Berlin", "--after", "2027-03-27 12:00", "--count", "2", "--json"]);

@@ -65,7 +65,7 @@ async fn a_delete_cancels_what_waits_lets_what_runs_finish_and_frees_the_name() 
     assert_eq!(worker.starts().len(), 2);
 
     scheduler.delete("job").await;
-    let keys: Vec<String> = cluster.ask_redis(&["KEYS", "tickwheel:*"]).await;
+    let keys: Vec<String> = cluster.redis.keys("tickwheel:*").await;
     let bounded = |key: &String| ["lease", "history", "receipts", "{all}"].iter().any(|part| key.contains(part));
     assert!(keys.iter().all(bounded), "{keys:?}");
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use async_nats::{Client, HeaderMap};
+use async_nats::{Client, HeaderMap, jetstream::context::PublishErrorKind};
 
 use crate::support::*;
 
@@ -12,11 +12,18 @@ fn headers(pairs: &[(&str, &str)]) -> HeaderMap {
     headers
 }
 
-/// Publishes a trigger, and waits for JetStream to confirm it.
+/// Publishes a trigger, and waits for JetStream to confirm it. A stream can be seen a moment before it takes messages.
 pub async fn publish(nats: &Client, job: &str, pairs: &[(&str, &str)], body: impl Into<Vec<u8>>) {
-    let jetstream = async_nats::jetstream::new(nats.clone());
-    let sent = jetstream.publish_with_headers(format!("tickwheel.trigger.{job}"), headers(pairs), body.into().into());
-    sent.await.unwrap().await.unwrap();
+    let (jetstream, body) = (async_nats::jetstream::new(nats.clone()), body.into());
+    until("a stream that takes the trigger", async || {
+        let sent =
+            jetstream.publish_with_headers(format!("tickwheel.trigger.{job}"), headers(pairs), body.clone().into());
+        match sent.await.unwrap().await {
+            Err(error) if error.kind() == PublishErrorKind::StreamNotFound => false,
+            confirmed => !confirmed.unwrap().duplicate,
+        }
+    })
+    .await;
 }
 
 pub async fn call(nats: &Client, job: &str, pairs: &[(&str, &str)], body: &str) -> Value {
@@ -130,17 +137,17 @@ async fn inbox_entries_apply_in_order_and_refused_ones_are_kept() {
         &["job", "kept", "put", r#"{"handler": "work", "params": 2, "every": "100ms"}"#],
     ];
     for entry in entries {
-        cluster.ask_redis::<String>(&[&["XADD", "tickwheel:inbox", "*"], entry].concat()).await;
+        cluster.redis.ask::<String>(&[&["XADD", "tickwheel:inbox", "*"], entry].concat()).await;
     }
     let (worker, scheduler) = (Recorder::start(&cluster, 4), cluster.scheduler(&[]).await);
     assert_eq!(worker.started(1).await[0].params, 2);
-    until("an empty inbox", async || cluster.ask_redis::<u32>(&["XLEN", "tickwheel:inbox"]).await == 0).await;
+    until("an empty inbox", async || cluster.redis.ask::<u32>(&["XLEN", "tickwheel:inbox"]).await == 0).await;
     let status = scheduler.status().await;
     assert_eq!((status.jobs, status.refused_total), (1, 3));
     assert_has(format!("{:?}", status.refused), "put.retrys: unknown field; did you mean `retries`?");
 
     let partition = "kept".parse::<tickwheel_common::Name>().unwrap().partition(16);
-    let stored: String = cluster.ask_redis(&["HGET", &format!("tickwheel:{{{partition}}}:jobs"), "kept"]).await;
+    let stored: String = cluster.redis.ask(&["HGET", &format!("tickwheel:{{{partition}}}:jobs"), "kept"]).await;
     assert_eq!(serde_json::from_str::<Value>(&stored).unwrap()["definition"]["every"], "100ms");
 }
 
@@ -150,12 +157,9 @@ async fn publishing_works_again_after_nats_has_lost_its_store() {
     scheduler.put("job", json!({ "handler": "work" })).await;
     publish(&cluster.nats_client().await, "job", &[], "1").await;
     scheduler.runs_with("job", 1, RunState::Succeeded).await;
-    cluster.nats.take().unwrap().stop().await;
-    std::fs::remove_dir_all(cluster.path("nats")).unwrap();
-    cluster.start_nats("").await;
-    let nats = cluster.nats_client().await;
-    let jetstream = async_nats::jetstream::new(nats.clone());
-    until("the stream", async || jetstream.get_stream("tickwheel-triggers").await.is_ok()).await;
-    publish(&nats, "job", &[], "2").await;
+    cluster.nats.kill().await;
+    cluster.nats.lose_store();
+    cluster.nats.start().await;
+    publish(&cluster.nats_client().await, "job", &[], "2").await;
     assert_eq!(worker.started(2).await[1].params, 2);
 }

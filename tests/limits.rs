@@ -70,10 +70,7 @@ async fn rates_hold_in_every_stretch_also_across_a_takeover() {
         let own: Vec<_> = runs.iter().filter(|run| run.params.as_ref().unwrap().at("tenant") == Some(tenant)).collect();
         assert_rate(&own, 2, Span::from_secs(2));
     }
-    until("old starts to be forgotten", async || {
-        cluster.ask_redis::<Vec<String>>(&["KEYS", "*:starts:*"]).await.is_empty()
-    })
-    .await;
+    until("old starts to be forgotten", async || cluster.redis.keys("*:starts:*").await.is_empty()).await;
 }
 
 #[tokio::test]

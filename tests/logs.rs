@@ -49,7 +49,7 @@ async fn a_handlers_events_and_progress_reach_its_own_log_and_a_silent_run_store
     let _worker = Recorder::around(cluster.library_worker().secret("KEY", "sk_live").handler("chatty", chatty));
     let scheduler = cluster.scheduler(&[]).await;
     scheduler.ended(scheduler.start("silent", json!({ "handler": "work" })).await).await;
-    assert!(cluster.ask_redis::<Vec<String>>(&["KEYS", "*:log*"]).await.is_empty());
+    assert!(cluster.redis.keys("*:log*").await.is_empty());
     let id = scheduler.ended(scheduler.start("job", json!({ "handler": "chatty", "shards": 2 })).await).await.id;
     let log = cluster.cli(&scheduler, &["logs", &id.to_string(), "--shard", "1"]).await.success();
     assert_eq!(log, "[#1] INFO charging with *** shard=1\n[#1] progress: 20/20\n");
@@ -85,11 +85,11 @@ async fn logs_stay_in_their_budget_and_expire() {
     let wide = scheduler.start("wide", json!({ "shell": "yes | head -c 200000", "shards": 6 })).await;
     scheduler.ended(wide).await;
     assert_has(log_of(&cluster, &scheduler, wide).await, "this run's logs are full");
-    assert!(cluster.ask_redis::<u64>(&["HGET", "tickwheel:{0}:log-bytes", "all"]).await <= 1 << 20);
+    assert!(cluster.redis.ask::<u64>(&["HGET", "tickwheel:{0}:log-bytes", "all"]).await <= 1 << 20);
     scheduler.process.stop().await;
     let _scheduler = cluster.scheduler(&["--log-age", "1s"]).await;
-    until("the logs to expire", async || cluster.ask_redis::<Vec<String>>(&["KEYS", "*:log:*"]).await.is_empty()).await;
-    assert_eq!(cluster.ask_redis::<Vec<String>>(&["HGETALL", "tickwheel:{0}:log-bytes"]).await, ["all", "0"]);
+    until("the logs to expire", async || cluster.redis.keys("*:log:*").await.is_empty()).await;
+    assert_eq!(cluster.redis.ask::<Vec<String>>(&["HGETALL", "tickwheel:{0}:log-bytes"]).await, ["all", "0"]);
 }
 
 #[tokio::test]

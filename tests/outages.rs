@@ -19,13 +19,13 @@ async fn a_long_job_is_not_rerun_when_a_server_is_down_for_longer_than_its_worke
         api.is_ready().await;
         assert_eq!(api.ended(api.trigger("job", json!({})).await).await.state, RunState::Succeeded);
     };
-    cluster.redis = None;
+    cluster.redis.kill().await;
     outlasts_the_timeout("Redis at").await;
-    cluster.start_redis("").await;
+    cluster.redis.start().await;
     is_back().await;
-    cluster.nats = None;
+    cluster.nats.kill().await;
     outlasts_the_timeout("NATS at").await;
-    cluster.start_nats("").await;
+    cluster.nats.start().await;
     is_back().await;
     worker.release();
     assert_eq!(attempt_states(&api.ended(id).await), [AttemptState::Succeeded]);
@@ -37,7 +37,7 @@ async fn a_redis_past_maxmemory_takes_no_new_work_and_records_what_was_running_e
     let (cluster, mut scheduler, worker) = Cluster::ready().await;
     let id = scheduler.start("job", json!({ "handler": "work", "params": { "hold": true } })).await;
     worker.started(1).await;
-    cluster.ask_redis::<()>(&["CONFIG", "SET", "maxmemory", "1"]).await;
+    cluster.redis.configure(&["maxmemory", "1"]).await;
     until("the warning", async || scheduler.status().await.problems.concat().contains("maxmemory")).await;
     assert_has(scheduler.refusal(Method::POST, "jobs/job/trigger", json!({}), 429).await, "maxmemory");
     scheduler.process.kill().await;
@@ -46,7 +46,7 @@ async fn a_redis_past_maxmemory_takes_no_new_work_and_records_what_was_running_e
     assert_eq!(attempt_states(&scheduler.ended(id).await), [AttemptState::Succeeded]);
     assert_eq!(scheduler.runs("job").await.len(), 1);
 
-    cluster.ask_redis::<()>(&["CONFIG", "SET", "maxmemory", "0"]).await;
+    cluster.redis.configure(&["maxmemory", "0"]).await;
     until("no warning", async || !scheduler.status().await.problems.concat().contains("maxmemory")).await;
     assert_eq!(scheduler.ended(scheduler.trigger("job", json!({})).await).await.state, RunState::Succeeded);
 }

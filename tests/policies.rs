@@ -166,6 +166,6 @@ async fn history_stays_in_its_budget_and_failures_outlast_successes() {
     let runs = scheduler.runs("job").await;
     assert!((50..110).contains(&runs.len()), "{} runs are kept", runs.len());
     assert_eq!(runs[0].id, failed);
-    let bytes: u64 = cluster.ask_redis(&["MEMORY", "USAGE", "tickwheel:{0}:history:frequent", "SAMPLES", "0"]).await;
+    let bytes: u64 = cluster.redis.ask(&["MEMORY", "USAGE", "tickwheel:{0}:history:frequent", "SAMPLES", "0"]).await;
     assert!(bytes < 1_400_000, "{bytes}");
 }

@@ -137,7 +137,7 @@ async fn failed_timers_stay_findable_and_are_retried_once_under_their_ids() {
     let failed = scheduler.runs_with("expire", 30, RunState::Failed).await;
     let partition = "expire".parse::<Name>().unwrap().partition(16);
     let generations = [0, 1].map(|generation| format!("tickwheel:{{{partition}}}:keys:{generation}"));
-    let forget_keys = async || cluster.ask_redis::<()>(&["DEL", &generations[0], &generations[1]]).await;
+    let forget_keys = async || cluster.redis.ask::<()>(&["DEL", &generations[0], &generations[1]]).await;
     forget_keys().await;
     let cli = async |args: &[&str]| cluster.cli(&scheduler, args).await;
     let found = cli(&["timer", "get", "expire", "order-4", "--json"]).await.json();

@@ -133,13 +133,13 @@ async fn commands_sent_during_a_takeover_are_carried_out_once() {
 #[tokio::test]
 async fn restarts_of_redis_and_nats_lose_and_repeat_nothing() {
     let (mut cluster, schedulers, worker) = ticking(2).await;
-    cluster.redis = None;
+    cluster.redis.kill().await;
     schedulers[0].is_unready_for("Redis at").await;
-    cluster.start_redis("").await;
+    cluster.redis.start().await;
     all_reach(&worker, Timestamp::now()).await;
-    cluster.nats = None;
+    cluster.nats.kill().await;
     schedulers[0].is_unready_for("NATS at").await;
-    cluster.start_nats("").await;
+    cluster.nats.start().await;
     schedulers[0].is_ready().await;
     check_every_due_time(&schedulers[0], &worker).await;
 }

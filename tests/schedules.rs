@@ -198,7 +198,7 @@ async fn schedules_resume_after_an_outage_of_years() {
     let long_ago: Timestamp = "2015-01-01T00:00:00Z".parse().unwrap();
     for (name, _) in &jobs {
         let wheel = format!("tickwheel:{{{}}}:wheel", name.parse::<Name>().unwrap().partition(16));
-        cluster.ask_redis::<()>(&["ZADD", &wheel, &long_ago.0.to_string(), name]).await;
+        cluster.redis.ask::<()>(&["ZADD", &wheel, &long_ago.0.to_string(), name]).await;
     }
     let scheduler = cluster.scheduler(&[]).await;
     let back_at = Timestamp::now();

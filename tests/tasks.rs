@@ -144,7 +144,7 @@ async fn a_graph_goes_on_when_its_worker_and_its_scheduler_are_killed_in_the_mid
         (JOINED, AttemptState::Lost)
     );
     assert_eq!(sorted_lines(&cluster, "seen", 5).await, ["join", "left", "right", "right", "top"]);
-    assert!(cluster.ask_redis::<Vec<String>>(&["KEYS", "*:tasks:*"]).await.is_empty());
+    assert!(cluster.redis.keys("*:tasks:*").await.is_empty());
 }
 
 /// With how often the mapped handler has been called.

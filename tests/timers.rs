@@ -216,7 +216,7 @@ async fn deleting_a_job_with_timers_needs_force_and_leaves_none_to_its_successor
     scheduler.put("expire", json!({ "handler": "work" })).await;
     assert_eq!(set(&scheduler, [json!({ "key": "1", "in": "0s" })]).await[0].outcome, TimerOutcome::Created);
     worker.started(1).await;
-    assert!(cluster.ask_redis::<Vec<String>>(&["KEYS", "*:timer*"]).await.is_empty());
+    assert!(cluster.redis.keys("*:timer*").await.is_empty());
 }
 
 #[tokio::test]

@@ -70,50 +70,55 @@ impl Endpoint {
 
 /// A running server. Dropping it kills it.
 pub struct Server {
-    program: &'static str,
-    log: PathBuf,
+    launch: Launch,
     group: ProcessGroup,
     child: Child,
 }
 
-impl Server {
-    /// Starts Redis with its data in `dir`, syncing each write. `settings` are further lines of its configuration.
-    pub async fn redis(dir: &Path, at: &Endpoint, settings: &str) -> Result<Self> {
-        let Endpoint { port, password } = at;
-        let config = format!(
-            "bind 127.0.0.1\nport {port}\nrequirepass {password}\nsave \"\"\nappendonly yes\nappendfsync always\n\
-             maxmemory-policy noeviction\n{settings}\n"
-        );
-        Self::start("redis-server", &[], &dir.join("redis"), &config, "Ready to accept connections").await
+/// How to start a server.
+#[derive(Clone)]
+pub struct Launch {
+    /// The program and its arguments. Its configuration is `./server.conf`.
+    pub command: &'static [&'static str],
+    pub dir: PathBuf,
+    /// What it logs once it serves.
+    pub ready: &'static str,
+}
+
+impl Launch {
+    pub fn redis(dir: PathBuf) -> Self {
+        Self { command: &["redis-server", "./server.conf"], dir, ready: "Ready to accept connections" }
     }
 
-    /// Starts NATS with JetStream's data in `dir`. `settings` are further lines of its configuration.
-    pub async fn nats(dir: &Path, at: &Endpoint, settings: &str) -> Result<Self> {
-        let Endpoint { port, password } = at;
-        let config = format!(
-            "listen: \"127.0.0.1:{port}\"\nauthorization {{ user: tickwheel, password: \"{password}\" }}\n\
-             jetstream {{ store_dir: \".\" }}\n{settings}\n"
-        );
-        Self::start("nats-server", &["-c"], &dir.join("nats"), &config, "Server is ready").await
+    pub fn nats(dir: PathBuf) -> Self {
+        Self { command: &["nats-server", "-c", "./server.conf"], dir, ready: "Server is ready" }
     }
 
-    async fn start(program: &'static str, flags: &[&str], dir: &Path, config: &str, ready: &str) -> Result<Self> {
+    /// In a file, as any user can read a command line.
+    pub fn configure(&self, config: &str) -> Result<&Self> {
+        let dir = &self.dir;
         DirBuilder::new()
             .recursive(true)
             .mode(0o700)
             .create(dir)
             .with_context(|| format!("cannot make {}", dir.display()))?;
-        // In a file, as any user can read a command line.
         write_private(&dir.join("server.conf"), config)?;
-        let log = dir.join("server.log");
+        Ok(self)
+    }
+
+    pub fn log(&self) -> PathBuf {
+        self.dir.join("server.log")
+    }
+
+    pub async fn start(&self) -> Result<Server> {
+        let (program, log) = (self.command[0], self.log());
         let output = File::create(&log)?;
         let mut command = Command::new(program);
         // Debian puts nats-server where only root's PATH looks.
         command.env("PATH", format!("{}:/usr/sbin", std::env::var("PATH").unwrap_or_default()));
         command
-            .args(flags)
-            .arg("./server.conf")
-            .current_dir(dir)
+            .args(&self.command[1..])
+            .current_dir(&self.dir)
             .stdin(Stdio::null())
             .stdout(output.try_clone()?)
             .stderr(output);
@@ -123,9 +128,9 @@ impl Server {
             ),
             _ => anyhow!("cannot start {program}: {error}"),
         })?;
-        let mut server = Self { program, log: log.clone(), group, child };
+        let mut server = Server { launch: self.clone(), group, child };
         let is_ready = async {
-            while !fs::read_to_string(&log).is_ok_and(|text| text.contains(ready)) {
+            while !fs::read_to_string(&log).is_ok_and(|text| text.contains(self.ready)) {
                 tokio::time::sleep(Duration::from_millis(5)).await;
             }
         };
@@ -137,6 +142,28 @@ impl Server {
             },
         }
     }
+}
+
+impl Server {
+    /// Starts Redis with its data in `dir`, syncing each write. `settings` are further lines of its configuration.
+    pub async fn redis(dir: &Path, at: &Endpoint, settings: &str) -> Result<Self> {
+        let Endpoint { port, password } = at;
+        let config = format!(
+            "bind 127.0.0.1\nport {port}\nrequirepass {password}\nsave \"\"\nappendonly yes\nappendfsync always\n\
+             maxmemory-policy noeviction\n{settings}\n"
+        );
+        Launch::redis(dir.join("redis")).configure(&config)?.start().await
+    }
+
+    /// Starts NATS with JetStream's data in `dir`. `settings` are further lines of its configuration.
+    pub async fn nats(dir: &Path, at: &Endpoint, settings: &str) -> Result<Self> {
+        let Endpoint { port, password } = at;
+        let config = format!(
+            "listen: \"127.0.0.1:{port}\"\nauthorization {{ user: tickwheel, password: \"{password}\" }}\n\
+             jetstream {{ store_dir: \".\" }}\n{settings}\n"
+        );
+        Launch::nats(dir.join("nats")).configure(&config)?.start().await
+    }
 
     pub fn pid(&self) -> Option<u32> {
         self.child.id()
@@ -145,11 +172,11 @@ impl Server {
     /// Waits for the server to end, and says how it did.
     pub async fn failure(&mut self) -> anyhow::Error {
         let status = self.child.wait().await.map_or_else(|error| error.to_string(), |status| status.to_string());
-        let log = fs::read_to_string(&self.log).unwrap_or_default();
+        let log = fs::read_to_string(self.launch.log()).unwrap_or_default();
         anyhow!(
             "{} ended ({status}); the last line of {} is: {}",
-            self.program,
-            self.log.display(),
+            self.launch.command[0],
+            self.launch.log().display(),
             log.lines().last().unwrap_or_default()
         )
     }

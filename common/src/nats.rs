@@ -7,9 +7,12 @@ use std::{
 };
 
 use async_nats::{Client, ConnectOptions, Event, ServerAddr};
-use percent_encoding::percent_decode_str;
 
-use crate::{Name, net, wire::ProcessId};
+use crate::{
+    Name,
+    net::{self, TlsFiles, UrlOptions, percent_decoded},
+    wire::ProcessId,
+};
 
 /// The headers that carry an idempotency key: our own, and the one that people know from other APIs.
 pub const KEY_HEADERS: [&str; 2] = ["Tickwheel-Key", "Idempotency-Key"];
@@ -79,41 +82,74 @@ impl Subjects {
     }
 }
 
-/// One or more NATS servers, written as URLs with commas between them. They show without credentials.
+/// One or more NATS servers, written as URLs with commas between them, and any options after the last. They show
+/// without credentials.
 #[derive(Clone)]
-pub struct NatsUrl(Vec<ServerAddr>);
+pub struct NatsUrl {
+    servers: Vec<ServerAddr>,
+    tls: TlsFiles,
+    /// What the files of the options `creds` and `nkey` hold.
+    credentials: Option<String>,
+    nkey: Option<String>,
+}
 
 impl FromStr for NatsUrl {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        text.split(',').map(|url| url.trim().parse()).collect::<Result<_, _>>().map(Self).map_err(|_| {
-            format!(
-                "the value ({} without its credentials) is not a NATS URL; write nats://[USER:PASSWORD@]HOST:PORT or tls://…, with special characters \
-                 in the password percent-encoded",
-                net::redact(text)
-            )
+        Self::parse(text.trim()).map_err(|fix| {
+            format!("the value ({} without its credentials) is not a NATS URL; {fix}", net::redact(text))
         })
     }
 }
 
 impl std::fmt::Display for NatsUrl {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let urls: Vec<_> = self.0.iter().map(|at| format!("{}://{}:{}", at.scheme(), at.host(), at.port())).collect();
+        let urls: Vec<_> =
+            self.servers.iter().map(|at| format!("{}://{}:{}", at.scheme(), at.host(), at.port())).collect();
         f.write_str(&urls.join(","))
     }
 }
 
 impl NatsUrl {
+    fn parse(text: &str) -> Result<Self, String> {
+        let (urls, mut options) = UrlOptions::split(text);
+        let servers = urls.split(',').map(|url| url.trim().parse()).collect::<Result<_, _>>().map_err(|_| {
+            "write nats://[USER:PASSWORD@]HOST:PORT or tls://…, with special characters in the password percent-encoded"
+        })?;
+        let mut secret = |name| -> Result<_, String> {
+            let bytes = options.take(name).map(|path| net::read_named_file(path.as_ref())).transpose()?;
+            Ok(bytes.map(|bytes| String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').replace('\r', "")))
+        };
+        let url = Self { servers, credentials: secret("creds")?, nkey: secret("nkey")?, tls: options.tls_files()? };
+        options.refuse_others("creds, nkey, ca, cert and key")?;
+        match url.login() {
+            Ok(_) => Ok(url),
+            Err(cause) => Err(format!("creds needs the file that `nsc generate creds` writes ({cause})")),
+        }
+    }
+
+    fn login(&self) -> std::io::Result<ConnectOptions> {
+        let mut options = match self.servers.iter().find_map(|at| Some((at.username()?, at.password()))) {
+            Some((user, Some(password))) => {
+                ConnectOptions::with_user_and_password(percent_decoded(user), percent_decoded(password))
+            }
+            Some((token, None)) => ConnectOptions::with_token(percent_decoded(token)),
+            None => ConnectOptions::new(),
+        };
+        options = self.nkey.iter().fold(options, |options, seed| options.nkey(seed.trim().to_owned()));
+        let TlsFiles { ca, identity } = self.tls.clone();
+        // Also for the servers that the cluster tells of.
+        let is_tls = ca.is_some() || identity.is_some() || self.servers.iter().any(ServerAddr::tls_required);
+        options = ca.into_iter().fold(options.require_tls(is_tls), ConnectOptions::add_root_certificates);
+        options = identity.into_iter().fold(options, |options, (cert, key)| options.add_client_certificate(cert, key));
+        self.credentials.iter().try_fold(options, |options, credentials| options.credentials(credentials))
+    }
+
     /// Returns a client at once. It connects, and reconnects, for as long as it lives, and logs why it cannot.
     pub async fn connect(&self, client_name: &str) -> Result<Client, async_nats::ConnectError> {
         net::install_tls();
-        let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
-        let options = match self.0.iter().find_map(|at| Some((at.username()?, at.password()))) {
-            Some((user, Some(password))) => ConnectOptions::with_user_and_password(decode(user), decode(password)),
-            Some((token, None)) => ConnectOptions::with_token(decode(token)),
-            None => ConnectOptions::new(),
-        };
+        let options = self.login().expect("it was checked when it was parsed");
         let log = Arc::new(EventLog { server: self.to_string(), last_warning: Mutex::default() });
         // The library logs the addresses that it is given.
         let servers: Vec<String> = log.server.split(',').map(str::to_owned).collect();
@@ -123,7 +159,8 @@ impl NatsUrl {
             // A worker has to be back before its attempts count as lost.
             .reconnect_delay_callback(|attempts| Duration::from_millis((attempts as u64).saturating_sub(1).min(5) * 50))
             .connection_timeout(Duration::from_secs(2))
-            .ping_interval(Duration::from_secs(1))
+            // A silent server is left after three of these.
+            .ping_interval(Duration::from_millis(500))
             .event_callback(move |event| {
                 log.note(&event);
                 async {}

@@ -19,6 +19,8 @@ pub struct Config {
     pub partitions: Option<u16>,
     /// Accept a Redis that may lose what it has confirmed.
     pub disposable_data: bool,
+    /// On how many NATS servers published triggers are kept. The default is 3 in a cluster, and otherwise 1.
+    pub stream_replicas: Option<usize>,
     pub tuning: Tuning,
 }
 

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::{Result, anyhow};
 use async_nats::{Client, Message, connection::State};
-use backon::{ConstantBuilder, Retryable};
+use backon::{ExponentialBuilder, Retryable};
 use foldhash::HashMap;
 use futures_util::{FutureExt, StreamExt, stream::select_all};
 use tickwheel_common::{
@@ -24,10 +24,13 @@ use crate::{
     command::{Reply, Request},
     machine::{Audience, Health, Input, Inspection, Machine, Output, Survey, Ticket},
     record::ChildTrigger,
-    store::{Store, StoreError},
+    services::Notice,
+    store::Store,
 };
 
-const RETRY_DELAY: Duration = Duration::from_millis(50);
+const RETRY_DELAY: Duration = Duration::from_millis(20);
+/// `WAIT` holds up its connection, so partitions that wait for replicas are spread over this many.
+const LANES: usize = 16;
 
 #[allow(clippy::large_enum_variant, reason = "nearly every call is an input")]
 enum Call {
@@ -46,6 +49,8 @@ pub(crate) type Delivery = (u8, Vec<ChildTrigger>);
 pub(crate) struct EngineHandle {
     calls: mpsc::UnboundedSender<Call>,
     pub health: watch::Receiver<Health>,
+    /// How a partition's read or commit last failed.
+    pub trouble: Notice,
 }
 
 impl EngineHandle {
@@ -73,6 +78,9 @@ pub(crate) struct Engine {
     machine: Machine,
     /// A connection of its own, so that no listing delays a lease.
     store: Store,
+    /// The connections for the partitions' reads and commits.
+    lanes: Vec<Store>,
+    trouble: Notice,
     subjects: Subjects,
     began: Instant,
     calls: mpsc::UnboundedReceiver<Call>,
@@ -98,11 +106,17 @@ impl Engine {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             ..ReplicaView::default()
         };
-        let handle = EngineHandle { calls: own_calls.clone(), health: watched };
+        let handle = EngineHandle { calls: own_calls.clone(), health: watched, trouble: Notice::default() };
+        let store = Store::new(config.redis.clone(), config.namespace.clone(), partitions);
         let engine = Self {
             id,
             machine: Machine::new(id, view, partitions, config.tuning),
-            store: Store::new(config.redis.clone(), config.namespace.clone(), partitions),
+            lanes: match config.redis.min_replicas {
+                0 => vec![store.clone()],
+                _ => std::iter::repeat_with(|| store.apart()).take(LANES).collect(),
+            },
+            store,
+            trouble: handle.trouble.clone(),
             subjects: Subjects(config.namespace.clone()),
             config: config.clone(),
             began: Instant::now(),
@@ -196,8 +210,8 @@ impl Engine {
             Output::Beacon(beacon) => publish(nats, self.subjects.beacon(), wire::encode(&beacon)).await,
             Output::Reply(ticket, reply) => drop(self.tickets.remove(&ticket).map(|caller| caller.send(reply))),
             Output::Survey { willing, valid_for, partitions } => {
-                let (id, asked_at) = (self.id, self.began.elapsed());
-                self.spawn(async move |store| {
+                let (id, asked_at, store) = (self.id, self.began.elapsed(), self.store.clone());
+                self.spawn(async move {
                     let (presence, leases) =
                         match tokio::try_join!(store.presence(id, willing, valid_for), store.leases(&partitions)) {
                             Ok(answers) => answers,
@@ -214,28 +228,21 @@ impl Engine {
                     }
                 });
             }
-            Output::Acquire(partition, acquire) => self.spawn(async move |store| {
-                let acquired = persist(partition, || store.acquire(partition, &acquire)).await;
-                let snapshot = if acquired {
-                    Some(Box::new(persist(partition, || store.snapshot(partition)).await))
-                } else {
-                    None
-                };
-                Call::Input(Input::Acquired(partition, snapshot))
-            }),
-            Output::Load(partition, load) => {
-                self.spawn(async move |store| {
-                    Call::Input(Input::Loaded(partition, persist(partition, || store.load(partition, &load)).await))
+            Output::Store(partition, operation) => {
+                let store = self.lanes[usize::from(partition) % self.lanes.len()].clone();
+                let (trouble, most_delay) = (self.trouble.clone(), self.config.tuning.lease / 4);
+                self.spawn(async move {
+                    let patiently = ExponentialBuilder::new().with_min_delay(RETRY_DELAY).with_max_delay(most_delay);
+                    let tries = (|| store.perform(partition, &operation)).retry(patiently.without_max_times());
+                    let answer = tries.notify(|error, _| trouble.set(Some(error.to_string()))).await;
+                    Call::Input(answer.expect("the retries have no end"))
                 });
             }
-            Output::Commit(partition, commit) => self.spawn(async move |store| {
-                Call::Input(Input::Committed(partition, persist(partition, || store.commit(partition, &commit)).await))
-            }),
         }
     }
 
-    fn spawn<F: Future<Output = Call> + Send + 'static>(&self, operation: impl FnOnce(Store) -> F) {
-        let (calls, operation) = (self.own_calls.clone(), operation(self.store.clone()));
+    fn spawn(&self, operation: impl Future<Output = Call> + Send + 'static) {
+        let calls = self.own_calls.clone();
         tokio::spawn(async move { drop(calls.send(operation.await)) });
     }
 }
@@ -247,18 +254,4 @@ async fn publish(nats: &Client, subject: String, payload: Vec<u8>) {
     {
         tracing::warn!("cannot publish to NATS: {error}");
     }
-}
-
-/// Tries an operation that is safe to repeat until Redis answers it.
-async fn persist<T, F: Future<Output = Result<T, StoreError>>>(partition: u8, operation: impl FnMut() -> F) -> T {
-    let mut failures = 0_u64;
-    let log = |error: &StoreError, _| {
-        failures += 1;
-        // A short outage is reported once, by the health log.
-        if failures % 200 == 100 {
-            tracing::error!(partition, "{error}; still trying");
-        }
-    };
-    let forever = ConstantBuilder::new().with_delay(RETRY_DELAY).without_max_times();
-    operation.retry(forever).notify(log).await.expect("the retries have no end")
 }

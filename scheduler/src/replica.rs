@@ -59,6 +59,7 @@ pub async fn run(config: Config, listener: TcpListener, stop: CancellationToken)
         stream: Notice::new("the stream for published triggers is not set up yet"),
         feeds: Default::default(),
         server: Notice::default(),
+        replication: Notice::default(),
     };
     started.get_or_init(|| services.clone());
     callers.spawn(inputs::serve_calls(services.commander.clone(), stop.clone()));

@@ -40,6 +40,8 @@ pub(crate) struct Services {
     pub feeds: [Notice; 2],
     /// What is wrong with the Redis server.
     pub server: Notice,
+    /// Why no write to Redis would count.
+    pub replication: Notice,
 }
 
 impl Services {
@@ -63,7 +65,14 @@ impl Services {
                 "Redis's clock is {skew} {side} this host's, so this replica fires nothing; set the clocks right"
             ));
         }
-        // These two follow from any of the above.
+        // The rest follow from any of the above.
+        if obstacles.is_empty() {
+            obstacles.extend(self.replication.get());
+        }
+        if obstacles.is_empty() && health.stalled > 0 {
+            let cause = self.commander.engine.trouble.get().map(|cause| format!(" (last error: {cause})"));
+            obstacles.push(format!("{} partitions are waiting for Redis{}", health.stalled, cause.unwrap_or_default()));
+        }
         if obstacles.is_empty() && health.unserved > 0 {
             obstacles.push(format!("{} of {} partitions have no holder", health.unserved, self.store.partitions));
         }
@@ -84,6 +93,7 @@ impl Services {
         loop {
             if let Ok(state) = self.store.server_state().await {
                 let full = state.full.then(|| "Redis is over 90% of its maxmemory, so new work is refused".to_owned());
+                self.replication.set(state.obstacle);
                 self.server.set(full.or(state.danger.filter(|_| !self.config.disposable_data)));
                 self.commander
                     .engine

@@ -2,20 +2,17 @@
 
 use std::{fs, ops::Deref, path::PathBuf};
 
-use redis::FromRedisValue;
 use tempfile::TempDir;
-use tickwheel::servers::{Endpoint, Server, free_port, random_secret};
+use tickwheel::servers::{free_port, random_secret};
 use tickwheel_common::nats::NatsUrl;
 use tickwheel_worker::Worker;
 use tokio::process::Command;
 
-use super::{Api, Output, Process, Recorder, run, tickwheel, until};
+use super::{Api, Nats, Output, Process, Recorder, Redis, SetUp, run, tickwheel, until};
 
 pub struct Cluster {
-    pub redis: Option<Server>,
-    pub nats: Option<Server>,
-    pub redis_at: Endpoint,
-    pub nats_at: Endpoint,
+    pub redis: Redis,
+    pub nats: Nats,
     pub token: String,
     pub dir: TempDir,
 }
@@ -35,41 +32,44 @@ impl Deref for Scheduler {
 
 impl Cluster {
     /// Only the addresses: no server runs yet.
-    pub fn stopped() -> Self {
-        let (redis_at, nats_at) = (Endpoint::random().unwrap(), Endpoint::random().unwrap());
-        Self { redis: None, nats: None, redis_at, nats_at, token: random_secret(), dir: TempDir::new().unwrap() }
+    pub fn stopped(set_up: SetUp) -> Self {
+        let dir = TempDir::new().unwrap();
+        Self {
+            redis: Redis::plan(dir.path(), set_up),
+            nats: Nats::plan(dir.path(), set_up),
+            token: random_secret(),
+            dir,
+        }
     }
 
+    /// On the set-up that the suite has been asked to run over.
     pub async fn start() -> Self {
-        let mut cluster = Self::stopped();
-        cluster.start_redis("").await;
-        cluster.start_nats("").await;
+        Self::start_on(SetUp::from_env()).await
+    }
+
+    pub async fn start_on(set_up: SetUp) -> Self {
+        let mut cluster = Self::stopped(set_up);
+        tokio::join!(cluster.redis.start(), cluster.nats.start());
         cluster
     }
 
     /// The servers, one scheduler and one recording worker.
     pub async fn ready() -> (Self, Scheduler, Recorder) {
-        let cluster = Self::start().await;
+        Self::ready_on(SetUp::from_env()).await
+    }
+
+    pub async fn ready_on(set_up: SetUp) -> (Self, Scheduler, Recorder) {
+        let cluster = Self::start_on(set_up).await;
         let (worker, scheduler) = (Recorder::start(&cluster, 64), cluster.scheduler(&[]).await);
         scheduler.sees_workers(1).await;
         (cluster, scheduler, worker)
     }
 
-    /// No test cuts the power, so none waits for the disk, whose delays would count as the scheduler's.
-    pub async fn start_redis(&mut self, settings: &str) {
-        let settings = format!("appendfsync no\n{settings}");
-        self.redis = Some(Server::redis(self.dir.path(), &self.redis_at, &settings).await.unwrap());
-    }
-
-    pub async fn start_nats(&mut self, settings: &str) {
-        self.nats = Some(Server::nats(self.dir.path(), &self.nats_at, settings).await.unwrap());
-    }
-
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = tickwheel(self.dir.path(), args);
         command
-            .env("TICKWHEEL_REDIS", self.redis_at.redis_url())
-            .env("TICKWHEEL_NATS", self.nats_at.nats_url())
+            .env("TICKWHEEL_REDIS", self.redis.url())
+            .env("TICKWHEEL_NATS", self.nats.url())
             .env("TICKWHEEL_TOKEN", &self.token);
         command
     }
@@ -98,7 +98,7 @@ impl Cluster {
     }
 
     pub fn library_worker(&self) -> Worker {
-        Worker::new(self.nats_at.nats_url())
+        Worker::new(self.nats.url())
     }
 
     pub fn worker(&self, flags: &[&str]) -> Process {
@@ -125,15 +125,8 @@ impl Cluster {
         read().lines().map(str::to_owned).collect()
     }
 
-    pub async fn ask_redis<T: FromRedisValue>(&self, words: &[&str]) -> T {
-        let client = redis::Client::open(self.redis_at.redis_url()).unwrap();
-        let config = redis::AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
-        let mut connection = client.get_multiplexed_async_connection_with_config(&config).await.unwrap();
-        redis::cmd(words[0]).arg(&words[1..]).query_async(&mut connection).await.unwrap()
-    }
-
     pub async fn nats_client(&self) -> async_nats::Client {
-        let client = self.nats_at.nats_url().parse::<NatsUrl>().unwrap().connect("test").await.unwrap();
+        let client = self.nats.url().parse::<NatsUrl>().unwrap().connect("test").await.unwrap();
         client.flush().await.unwrap();
         client
     }

@@ -2,8 +2,12 @@
 
 mod api;
 mod cluster;
+mod nats_servers;
+mod node;
 mod process;
+mod proxy;
 mod recorder;
+mod redis_servers;
 mod scripted_worker;
 
 use std::{
@@ -21,8 +25,12 @@ pub use tickwheel_common::{
 pub use self::{
     api::Api,
     cluster::{Cluster, Scheduler},
+    nats_servers::Nats,
+    node::{Node, RedisKind, SetUp},
     process::{Output, Process, run, tickwheel},
+    proxy::Proxy,
     recorder::Recorder,
+    redis_servers::Redis,
     scripted_worker::ScriptedWorker,
 };
 
@@ -104,4 +112,9 @@ pub fn assert_accounted(runs: &[Run], step: Span) {
     for pair in stretches.windows(2) {
         assert_eq!(pair[0].1 + step, pair[1].0, "a due time is lost or repeated: {runs:#?}");
     }
+}
+
+/// The number in a variable, which the long form of a test sets.
+pub fn number_from_env(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |text| text.parse().unwrap())
 }

@@ -78,7 +78,11 @@ impl Process {
     }
 
     pub async fn exit(&mut self) -> ExitStatus {
-        within_patience("a process to end", self.child.wait()).await.unwrap()
+        within_patience("a process to end", self.ended()).await
+    }
+
+    pub async fn ended(&mut self) -> ExitStatus {
+        self.child.wait().await.unwrap()
     }
 
     pub async fn kill(&mut self) {

@@ -28,7 +28,7 @@ pub struct DevArgs {
 
 #[derive(Args)]
 pub struct SchedulerArgs {
-    /// Redis: redis://[[USER]:PASSWORD@]HOST:PORT[/DB], or rediss:// for TLS
+    /// Redis: redis://[[USER]:PASSWORD@]HOST:PORT[/DB], redis+sentinel://…@HOST:PORT,…/NAME or redis+cluster://…@HOST:PORT,…; rediss for TLS
     #[arg(
         long,
         env = "TICKWHEEL_REDIS",
@@ -37,9 +37,15 @@ pub struct SchedulerArgs {
         default_value = "redis://127.0.0.1:6379"
     )]
     pub redis: String,
-    /// NATS: nats://[USER:PASSWORD@]HOST:PORT, or tls:// for TLS; several with commas
+    /// How many Redis replicas must have a write before it counts [default: 1 with Sentinel or Cluster, else 0]
+    #[arg(long, env = "TICKWHEEL_MIN_REPLICAS", value_name = "N")]
+    pub min_replicas: Option<u32>,
+    /// NATS: nats://[USER:PASSWORD@]HOST:PORT[?creds=FILE], or tls:// for TLS; several with commas
     #[arg(long, env = "TICKWHEEL_NATS", hide_env_values = true, value_name = "URL", default_value = tickwheel_common::nats::DEFAULT_URL)]
     pub nats: String,
+    /// On how many NATS servers published triggers are kept [default: 3 in a NATS cluster, else 1]
+    #[arg(long, env = "TICKWHEEL_STREAM_REPLICAS", value_name = "N", value_parser = value_parser!(u8).range(1..=5))]
+    pub stream_replicas: Option<u8>,
     /// The API's address
     #[arg(long, env = "TICKWHEEL_LISTEN", value_name = "ADDR", default_value = DEFAULT_LISTEN)]
     pub listen: String,

@@ -42,6 +42,7 @@ pub async fn run(args: DevArgs, common: &Common) -> Result<()> {
         namespace: access.namespace.clone(),
         partitions: None,
         disposable_data: false,
+        stream_replicas: None,
         tuning: Tuning::default(),
     };
     let (mut redis, mut nats) =

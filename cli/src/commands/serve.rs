@@ -4,7 +4,7 @@ use std::{fs, io, path::Path};
 
 use anyhow::{Context, Result, anyhow};
 use tickwheel_common::{Span, nats, process::on_signals};
-use tickwheel_scheduler::{Config, Tuning};
+use tickwheel_scheduler::{Config, RedisUrl, Tuning};
 use tickwheel_worker::Worker;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
@@ -19,7 +19,8 @@ pub async fn scheduler(args: SchedulerArgs, common: &Common) -> Result<()> {
     let default = Tuning::default();
     let config = Config {
         token: parse_secret("token", common.token.as_deref().unwrap_or_default())?,
-        redis: parse_secret("redis", &args.redis)?,
+        redis: parse_secret::<RedisUrl>("redis", &args.redis)?.with_min_replicas(args.min_replicas),
+        stream_replicas: args.stream_replicas.map(usize::from),
         nats: parse_secret("nats", &args.nats)?,
         namespace: args.namespace.namespace,
         partitions: args.partitions,

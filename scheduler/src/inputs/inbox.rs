@@ -9,12 +9,12 @@ use super::{carry_out, rejection};
 use crate::{
     command::{Action, Command, FeedPosition, Guard},
     services::{Notice, Services},
-    store::{InboxEntry, Store},
+    store::InboxEntry,
 };
 
 pub(super) async fn read(services: &Services, notice: &Notice) -> Result<()> {
     // The read blocks, so it has a connection of its own.
-    let store = Store::new(services.config.redis.clone(), services.config.namespace.clone(), services.store.partitions);
+    let store = services.store.apart();
     loop {
         let entries = store.read_inbox().await?;
         if !entries.is_empty() {

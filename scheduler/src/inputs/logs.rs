@@ -21,7 +21,7 @@ const LONGEST_BETWEEN_TRIMS: Duration = Duration::from_secs(60);
 
 pub(crate) async fn keep_logs(services: Services) -> Result<()> {
     // A connection of its own, so that no caller waits behind a flood.
-    let store = Store::new(services.config.redis.clone(), services.config.namespace.clone(), services.store.partitions);
+    let store = services.store.apart();
     let (nats, subjects) = (&services.commander.nats, &services.commander.subjects);
     let storing = nats.queue_subscribe(subjects.log(), "schedulers".to_owned()).await?.for_each_concurrent(
         AT_ONCE,

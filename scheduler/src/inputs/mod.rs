@@ -8,6 +8,7 @@ mod inbox;
 mod logs;
 mod message;
 mod published;
+mod trigger_stream;
 
 use std::time::Duration;
 
@@ -17,7 +18,7 @@ use tickwheel_common::{Name, limits, shorten};
 pub(crate) use self::{
     calls::serve_calls,
     logs::keep_logs,
-    published::{keep_stream, wait_for_published},
+    trigger_stream::{keep_stream, wait_for_published},
 };
 use crate::{
     command::{Action, Command},

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tickwheel_common::{Span, Timestamp, run::RunId};
 
 use super::{
-    Commit, Index, Machine, Output,
+    Commit, Index, Machine, Operation, Output,
     entry::{Dirt, Entry, JobKey, Phase, Stored},
     history::Filing,
     partition::{Io, Partition},
@@ -100,7 +100,7 @@ impl Machine {
         };
         partition.io = Some((elapsed, Io::Commit { mail: std::mem::take(&mut partition.mail), release }));
         (partition.commit_at, partition.load_next) = (renewal, true);
-        self.outputs.push(Output::Commit(number, commit));
+        self.outputs.push(Output::Store(number, Operation::Commit(commit)));
         dirty.into_iter().for_each(|key| self.service(key));
     }
 
@@ -159,13 +159,8 @@ impl Machine {
         entry.touched = touched;
     }
 
-    pub(super) fn on_committed(&mut self, number: u8, held: bool) {
+    pub(super) fn on_committed(&mut self, number: u8) {
         let Some(Io::Commit { mail, release }) = self.end_io(number) else { return };
-        if !held {
-            tracing::warn!(partition = number, "lost the lease; its new holder goes on from the last commit");
-            self.outputs.extend(mail.replies.iter().map(|&(ticket, _)| Output::Reply(ticket, Reply::Elsewhere(None))));
-            return self.drop_partition(number);
-        }
         self.outputs.extend(
             mail.replies.into_iter().map(|(ticket, outcomes)| Output::Reply(ticket, Reply::Outcomes(outcomes))),
         );

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use tickwheel_common::{Span, api::ReplicaView, wire::ProcessId};
+use tickwheel_common::{Span, Timestamp, api::ReplicaView, wire::ProcessId};
 
 use super::{Beacon, Demand, FleetView, Machine, Output, next_multiple};
 
@@ -11,10 +11,14 @@ const DEMAND_GAP: Duration = Duration::from_millis(2);
 /// A peer, or Redis, that has said nothing for this long is reported as gone.
 const SILENCE: Duration = Duration::from_millis(1500);
 
+const TELL_OF_LOSS: Duration = Duration::from_secs(3600);
+
 pub(super) struct Peers {
     own: ReplicaView,
     pub beacon_at: Duration,
     pub warnings: Vec<String>,
+    /// When Redis was last found to have gone back, on both clocks.
+    pub lost_writes: Option<(Duration, Timestamp)>,
     released: bool,
     /// What the last beacon said, and when it was sent.
     told: (Vec<Demand>, Duration),
@@ -27,6 +31,7 @@ impl Peers {
             own,
             beacon_at: Duration::ZERO,
             warnings: Vec::new(),
+            lost_writes: None,
             released: false,
             told: Default::default(),
             heard: BTreeMap::new(),
@@ -63,6 +68,8 @@ pub(crate) struct Health {
     pub stopping: bool,
     /// Partitions that have been without a holder for longer than a takeover lasts.
     pub unserved: usize,
+    /// Partitions of this replica that are waiting for Redis.
+    pub stalled: usize,
     /// This replica holds the first partition, and with it the job of reading the feeds.
     pub reads_feeds: bool,
 }
@@ -83,6 +90,7 @@ impl Machine {
             clock_distrusted: self.clock.distrusted,
             stopping: self.leases.stopping,
             unserved: self.leases.unserved(self.elapsed.saturating_sub(self.tuning.lease * 3)),
+            stalled: self.partitions.iter().flatten().filter(|held| held.is_stalled(self.elapsed)).count(),
             reads_feeds: self.partitions[0].as_ref().is_some_and(|first| !first.is_leaving()),
         }
     }
@@ -94,12 +102,15 @@ impl Machine {
 
     fn beacon(&self) -> Beacon {
         let held = self.partitions.iter().enumerate().filter(|(_, held)| held.as_ref().is_some_and(|held| held.loaded));
+        let loss = self.peers.lost_writes.filter(|&(at, _)| self.elapsed < at + TELL_OF_LOSS).map(|(_, time)| {
+            format!("at {time} Redis had lost writes that it had confirmed, so runs may be missing or repeated; check its AOF and replicas")
+        });
         Beacon {
             replica: self.id,
             sent_at: self.elapsed,
             released: self.peers.released,
             view: ReplicaView { partitions: held.map(|(number, _)| number as u8).collect(), ..self.peers.own.clone() },
-            problems: [self.starved_lanes(), self.peers.warnings.clone()].concat(),
+            problems: [self.starved_lanes(), self.peers.warnings.clone(), Vec::from_iter(loss)].concat(),
             demand: self.dispatcher.demand(),
         }
     }

@@ -35,11 +35,11 @@ pub(crate) enum Input {
         store_full: bool,
         warnings: Vec<String>,
     },
-    /// The partition's state, or nothing if another replica was quicker.
-    Acquired(u8, Option<Box<Snapshot>>),
+    Acquired(u8, Box<Snapshot>),
     Loaded(u8, Loaded),
-    /// Whether the lease was still held.
-    Committed(u8, bool),
+    Committed(u8),
+    /// The answer to any operation that found the lease in other hands, or at this commit, which is not the last.
+    Fenced(u8, u64),
     /// What became of the triggers of an [`Output::Deliver`].
     Delivered(u8, Vec<(ChildTrigger, Outcome)>),
     /// Hand every partition over.
@@ -58,13 +58,27 @@ pub(crate) enum Output {
         valid_for: Duration,
         partitions: Vec<u8>,
     },
-    Acquire(u8, Acquire),
-    Load(u8, Load),
-    Commit(u8, Commit),
+    Store(u8, Operation),
     /// Triggers from a partition's outbox.
     Deliver(u8, Vec<ChildTrigger>),
     /// The job, the event's name and its JSON.
     Event(Name, &'static str, Vec<u8>),
+}
+
+/// What a holder asks of Redis. Each is safe to repeat.
+#[derive(Debug)]
+#[allow(clippy::large_enum_variant, reason = "a partition has one at a time")]
+pub(crate) enum Operation {
+    Acquire(Acquire),
+    Load(Fence, Load),
+    Commit(Commit),
+}
+
+/// What the lease says while a holder's memory is in step with Redis.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Fence {
+    pub owner: u64,
+    pub commit: u64,
 }
 
 #[derive(Debug)]
@@ -113,6 +127,8 @@ pub(crate) struct Lease {
     pub owner: Option<u64>,
     pub replica: Option<ProcessId>,
     pub commit: u64,
+    /// How often its holders have repeated a write, which shows that one is alive while it waits for replicas.
+    pub repeats: u64,
 }
 
 #[derive(Debug)]

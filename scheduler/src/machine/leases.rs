@@ -5,7 +5,11 @@ use std::time::Duration;
 use rand::RngExt;
 use tickwheel_common::wire::ProcessId;
 
-use super::{Acquire, Lease, Machine, Output, Survey, next_multiple, partition::Partition, sharing};
+use super::{
+    Acquire, Lease, Machine, Operation, Output, Survey, next_multiple,
+    partition::{Io, Partition},
+    sharing,
+};
 use crate::command::Reply;
 
 /// A lease is looked at this often in one period, and renewed every third look.
@@ -166,9 +170,26 @@ impl Machine {
                 self.leases.watched[index] =
                     Watch { served_at: self.leases.watched[index].served_at, ..Watch::default() };
                 self.partitions[index] = Some(Box::new(Partition::acquiring(owner, seen.commit + 1, self.elapsed)));
-                self.outputs.push(Output::Acquire(number, Acquire { seen, owner, replica: self.id }));
+                self.outputs.push(Output::Store(number, Operation::Acquire(Acquire { seen, owner, replica: self.id })));
             }
         }
+    }
+
+    /// `stored` is the number of the last commit that Redis has.
+    pub(super) fn on_fenced(&mut self, number: u8, stored: u64) {
+        let partition = self.partition(number);
+        let confirmed = partition.commit - u64::from(matches!(partition.io, Some((_, Io::Commit { .. }))));
+        if partition.loaded && stored < confirmed {
+            tracing::error!(
+                partition = number,
+                commits = confirmed - stored,
+                "Redis has lost writes that it had confirmed"
+            );
+            self.peers.lost_writes = Some((self.elapsed, self.now));
+        } else if partition.loaded && !partition.is_leaving() {
+            tracing::warn!(partition = number, "lost the lease; its new holder goes on from the last commit");
+        }
+        self.drop_partition(number);
     }
 
     /// Forgets a partition. Whatever was not committed is sent again by those who wait for it.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tickwheel_common::{Span, run::RunState};
 
 use super::{
-    Found, Index, Load, Loaded, Machine, Output, Page, PageRequest, Scan, Snapshot,
+    Fence, Found, Index, Load, Loaded, Machine, Operation, Output, Page, PageRequest, Scan, Snapshot,
     entry::{Dirt, Entry, JobKey, Live, Phase, Stored},
     line::grown_window,
     partition::Io,
@@ -60,7 +60,8 @@ impl Machine {
             return false;
         }
         (partition.io, partition.load_next) = (Some((self.elapsed, Io::Load { requests })), false);
-        self.outputs.push(Output::Load(number, load));
+        let fence = Fence { owner: partition.owner, commit: partition.commit };
+        self.outputs.push(Output::Store(number, Operation::Load(fence, load)));
         true
     }
 
@@ -114,8 +115,7 @@ impl Machine {
         }
     }
 
-    pub(super) fn on_acquired(&mut self, number: u8, snapshot: Option<Box<Snapshot>>) {
-        let Some(mut snapshot) = snapshot else { return self.drop_partition(number) };
+    pub(super) fn on_acquired(&mut self, number: u8, mut snapshot: Snapshot) {
         tracing::debug!(partition = number, running = snapshot.active.len(), "took the lease");
         let (now, partition) = (self.now, self.partition(number));
         (partition.loaded, partition.since) = (true, now);

@@ -153,9 +153,10 @@ impl Machine {
             Input::Conditions { store_full, warnings } => {
                 (self.store_full, self.peers.warnings) = (store_full, warnings)
             }
-            Input::Acquired(partition, snapshot) => self.on_acquired(partition, snapshot),
+            Input::Acquired(partition, snapshot) => self.on_acquired(partition, *snapshot),
             Input::Loaded(partition, loaded) => self.on_loaded(partition, loaded),
-            Input::Committed(partition, held) => self.on_committed(partition, held),
+            Input::Committed(partition) => self.on_committed(partition),
+            Input::Fenced(partition, stored) => self.on_fenced(partition, stored),
             Input::Delivered(partition, outcomes) => self.on_delivered(partition, outcomes),
             Input::Stop => self.leases.stop(),
         }

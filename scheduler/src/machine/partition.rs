@@ -185,6 +185,9 @@ impl Partition {
 
     /// The requests that have had no answer.
     pub fn tickets(&self) -> impl Iterator<Item = Ticket> {
-        self.requests.iter().map(|(ticket, _)| *ticket).chain(self.mail.replies.iter().map(|(ticket, _)| *ticket))
+        let committing =
+            self.io.iter().filter_map(|(_, io)| if let Io::Commit { mail, .. } = io { Some(mail) } else { None });
+        let answered = committing.chain([&self.mail]).flat_map(|mail| &mail.replies);
+        self.requests.iter().map(|(ticket, _)| *ticket).chain(answered.map(|(ticket, _)| *ticket))
     }
 }

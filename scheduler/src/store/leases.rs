@@ -6,7 +6,7 @@ use tickwheel_common::wire::ProcessId;
 
 use super::{Result, Store, Table, connection::Script};
 use crate::{
-    machine::{Acquire, Commit, Lease},
+    machine::{Acquire, Commit, Fence, Input, Lease, Operation},
     record::FORMAT,
 };
 
@@ -58,28 +58,70 @@ impl Store {
         }
         let mut pipeline = redis::pipe();
         for &partition in partitions {
-            pipeline.cmd("HMGET").arg(self.keys.table(partition, &Table::Lease)).arg(&["owner", "replica", "commit"]);
+            let fields = ["owner", "replica", "commit", "repeats"];
+            pipeline.cmd("HMGET").arg(self.keys.table(partition, &Table::Lease)).arg(&fields);
         }
-        let leases: Vec<[Option<u64>; 3]> = self.connection.pipeline(&pipeline).await?;
-        let leases =
-            leases.into_iter().map(|[owner, replica, commit]| Lease { owner, replica, commit: commit.unwrap_or(0) });
+        let leases: Vec<[Option<u64>; 4]> = self.connection.pipeline(&pipeline).await?;
+        let leases = leases.into_iter().map(|[owner, replica, commit, repeats]| Lease {
+            owner,
+            replica,
+            commit: commit.unwrap_or(0),
+            repeats: repeats.unwrap_or(0),
+        });
         Ok(partitions.iter().copied().zip(leases).collect())
     }
 
-    /// Whether the lease is now the caller's. It is safe to repeat.
-    pub async fn acquire(&self, partition: u8, acquire: &Acquire) -> Result<bool> {
-        let script = self.connection.eval(&ACQUIRE, |script| {
-            script.arg(1).arg(self.keys.table(partition, &Table::Lease));
+    /// Carries out a holder's operation, and gives the machine's answer.
+    pub async fn perform(&self, partition: u8, operation: &Operation) -> Result<Input> {
+        match operation {
+            Operation::Acquire(acquire) if self.acquire(partition, acquire).await? => {
+                let fence = Fence { owner: acquire.owner, commit: acquire.seen.commit + 1 };
+                let read = async { Ok(Input::Acquired(partition, Box::new(self.snapshot(partition).await?))) };
+                self.behind_fence(partition, fence, read).await
+            }
+            Operation::Load(fence, load) => {
+                let read = async { Ok(Input::Loaded(partition, self.load(partition, load).await?)) };
+                self.behind_fence(partition, *fence, read).await
+            }
+            Operation::Commit(commit) if self.commit(partition, commit).await? => Ok(Input::Committed(partition)),
+            Operation::Acquire(_) | Operation::Commit(_) => {
+                Ok(Input::Fenced(partition, self.lease(partition).await?.commit))
+            }
+        }
+    }
+
+    async fn lease(&self, partition: u8) -> Result<Lease> {
+        Ok(self.leases(&[partition]).await?[0].1)
+    }
+
+    /// A read counts only if it comes from a server that has the holder's last commit, and no later one.
+    async fn behind_fence(
+        &self,
+        partition: u8,
+        fence: Fence,
+        read: impl Future<Output = Result<Input>>,
+    ) -> Result<Input> {
+        let (answer, lease) = tokio::try_join!(biased; read, self.lease(partition))?;
+        let is_in_step = (lease.owner, lease.commit) == (Some(fence.owner), fence.commit);
+        Ok(if is_in_step { answer } else { Input::Fenced(partition, lease.commit) })
+    }
+
+    /// Whether the lease is now the caller's.
+    async fn acquire(&self, partition: u8, acquire: &Acquire) -> Result<bool> {
+        let lease = self.keys.table(partition, &Table::Lease);
+        let script = self.connection.write(&lease, &ACQUIRE, |script| {
+            script.arg(1).arg(&lease);
             script.arg(acquire.seen.owner.unwrap_or(0)).arg(acquire.seen.commit);
             script.arg(acquire.owner).arg(acquire.replica).arg(acquire.seen.commit + 1);
         });
         script.await
     }
 
-    /// Whether the writes are in place. It is safe to repeat.
-    pub async fn commit(&self, partition: u8, commit: &Commit) -> Result<bool> {
-        let script = self.connection.eval(&COMMIT, |script| {
-            script.arg(1 + commit.writes.tables().len()).arg(self.keys.table(partition, &Table::Lease));
+    /// Whether the writes are in place.
+    async fn commit(&self, partition: u8, commit: &Commit) -> Result<bool> {
+        let lease = self.keys.table(partition, &Table::Lease);
+        let script = self.connection.write(&lease, &COMMIT, |script| {
+            script.arg(1 + commit.writes.tables().len()).arg(&lease);
             for table in commit.writes.tables() {
                 script.arg(self.keys.table(partition, table));
             }

@@ -23,7 +23,7 @@ pub(super) type Values = Vec<Option<Vec<u8>>>;
 
 impl Store {
     /// What a new holder needs before it can answer workers: the running attempts and their jobs.
-    pub async fn snapshot(&self, partition: u8) -> Result<Snapshot> {
+    pub(super) async fn snapshot(&self, partition: u8) -> Result<Snapshot> {
         let key = |table| self.keys.table(partition, &table);
         let mut pipeline = redis::pipe();
         pipeline
@@ -50,7 +50,7 @@ impl Store {
         })
     }
 
-    pub async fn load(&self, partition: u8, load: &Load) -> Result<Loaded> {
+    pub(super) async fn load(&self, partition: u8, load: &Load) -> Result<Loaded> {
         let (queues, runs, tasks, jobs, keys, timers, pages, timer_pages, scans) = tokio::try_join!(
             try_join_all(load.queues.iter().map(|(job, line, from)| self.queue_keys(job, *line, *from))),
             self.fields(partition, Table::Waiting, load.runs.iter().map(RunId::as_bytes).collect()),

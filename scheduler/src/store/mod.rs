@@ -43,6 +43,11 @@ impl Store {
         Self { connection: Connection::new(url), keys: Keys(namespace), partitions }
     }
 
+    /// The same namespace, over a connection of its own.
+    pub fn apart(&self) -> Self {
+        Self { connection: Connection::new(self.connection.url.clone()), ..self.clone() }
+    }
+
     pub fn all_partitions(&self) -> impl Iterator<Item = u8> + use<> {
         (0..self.partitions).map(|partition| partition as u8)
     }

@@ -1,33 +1,55 @@
-//! Whether the Redis server is fit to hold the only copy of the data.
+//! Whether Redis is fit to hold the only copy of the data.
 
+use futures_util::future::try_join_all;
 use redis::InfoDict;
 
-use super::{Result, Store};
+use super::{
+    Result, Store, StoreError, Table,
+    connection::{replicas_in_step, too_few_replicas},
+};
 
-/// What `INFO` says that matters.
+/// What `INFO` says that matters, of the worst of the primaries that hold the partitions.
 pub(crate) struct ServerState {
-    /// Why the server could lose what it has confirmed, and how to mend that.
+    /// Why it could lose what it has confirmed, and how to mend that.
     pub danger: Option<String>,
+    /// Why no write would count.
+    pub obstacle: Option<String>,
     /// It is near `maxmemory`, so what is left should go to finishing work.
     pub full: bool,
 }
 
+fn number(info: &InfoDict, field: &str) -> u64 {
+    info.get(field).unwrap_or(0)
+}
+
 impl Store {
     pub async fn server_state(&self) -> Result<ServerState> {
-        let info: InfoDict =
-            self.connection.query(redis::cmd("INFO").arg(&["memory", "persistence", "replication"])).await?;
-        let number = |field| info.get::<u64>(field).unwrap_or(0);
-        let policy: String = info.get("maxmemory_policy").unwrap_or_default();
-        let danger = if policy != "noeviction" {
-            Some(format!("Redis may evict jobs, as its maxmemory-policy is {policy}; set it to noeviction"))
-        } else if number("aof_enabled") == 0 && number("connected_slaves") == 0 {
-            Some("Redis would lose runs in a crash, as it has neither AOF nor a replica; set `appendonly yes` and `appendfsync always`".to_owned())
-        } else {
-            None
-        };
+        let url = &self.connection.url;
+        let partitions = self.all_partitions().take(if url.is_cluster { usize::MAX } else { 1 });
+        let ask = async |partition| self.connection.info(&self.keys.table(partition, &Table::Lease)).await;
+        let primaries = try_join_all(partitions.map(ask)).await?;
+        if !url.is_cluster && primaries.iter().any(|info| number(info, "cluster_enabled") == 1) {
+            let cause = "it is a node of a cluster; start its URL with redis+cluster://".to_owned();
+            return Err(StoreError::Redis { server: url.to_string().into(), cause });
+        }
+        let replicas = primaries.iter().map(replicas_in_step).min().filter(|&count| count < url.min_replicas);
+        let is_full =
+            |info| number(info, "maxmemory") > 0 && number(info, "used_memory") > number(info, "maxmemory") / 10 * 9;
         Ok(ServerState {
-            danger,
-            full: number("maxmemory") > 0 && number("used_memory") > number("maxmemory") / 10 * 9,
+            danger: primaries.iter().find_map(|info| danger(info, url.min_replicas)),
+            obstacle: replicas
+                .map(|count| format!("cannot use Redis at {url}: {}", too_few_replicas(count, url.min_replicas))),
+            full: primaries.iter().any(is_full),
         })
     }
+}
+
+fn danger(info: &InfoDict, min_replicas: u32) -> Option<String> {
+    let policy: String = info.get("maxmemory_policy").unwrap_or_default();
+    if policy != "noeviction" {
+        return Some(format!("Redis may evict jobs, as its maxmemory-policy is {policy}; set it to noeviction"));
+    }
+    (number(info, "aof_enabled") == 0 && number(info, "connected_slaves") == 0 && min_replicas == 0).then(|| {
+        "Redis would lose runs in a crash, as it has neither AOF nor a replica; set `appendonly yes` and `appendfsync always`".to_owned()
+    })
 }

@@ -127,14 +127,7 @@ impl Rig {
                 },
                 leases: self.store.leases(&partitions).await.unwrap(),
             })),
-            Output::Acquire(number, acquire) => {
-                assert!(self.store.acquire(number, &acquire).await.unwrap());
-                Input::Acquired(number, Some(Box::new(self.store.snapshot(number).await.unwrap())))
-            }
-            Output::Load(number, load) => Input::Loaded(number, self.store.load(number, &load).await.unwrap()),
-            Output::Commit(number, commit) => {
-                Input::Committed(number, self.store.commit(number, &commit).await.unwrap())
-            }
+            Output::Store(number, operation) => self.store.perform(number, &operation).await.unwrap(),
         };
         self.inputs.push_back(input);
     }

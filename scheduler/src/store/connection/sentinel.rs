@@ -1,0 +1,159 @@
+//! Redis under Sentinel.
+//!
+//! During a failover the old primary may still take writes, and a replica that was not promoted may still copy them. So
+//! a write must reach every replica that keeps up, and that number is lowered only when most Sentinels say that no
+//! failover is under way. The crate's own client believes the first Sentinel that answers.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, MutexGuard},
+    time::{Duration, Instant},
+};
+
+use futures_util::{FutureExt, future::join_all};
+use redis::{Client, Cmd, Pipeline, RedisResult, aio::MultiplexedConnection};
+
+use super::{Answer, Link, Servers, failure, primary_info, replicas_in_step, standalone, url::Dialer};
+
+/// Connections that fail together share one search.
+const SEARCH_GAP: Duration = Duration::from_millis(100);
+const ASK_TIMEOUT: Duration = Duration::from_millis(700);
+
+type Address = (String, u16);
+
+#[derive(Clone)]
+struct Primary {
+    address: Address,
+    replicas: u32,
+}
+
+/// What all of a replica's connections know, so that none stays with a primary that another has seen replaced.
+#[derive(Clone, Default)]
+struct Known(Arc<Mutex<Option<Primary>>>);
+
+impl Known {
+    fn get(&self) -> MutexGuard<'_, Option<Primary>> {
+        self.0.lock().expect("nothing panics under this lock")
+    }
+}
+
+pub(super) struct Sentinels {
+    sentinels: Vec<Client>,
+    name: String,
+    dialer: Dialer,
+    known: Known,
+    last_search: tokio::sync::Mutex<Option<(Instant, RedisResult<()>)>>,
+}
+
+impl Sentinels {
+    pub fn new(sentinels: Vec<Client>, name: String, dialer: Dialer) -> Self {
+        Self { sentinels, name, dialer, known: Known::default(), last_search: Default::default() }
+    }
+
+    async fn search(&self) -> RedisResult<()> {
+        let mut last = self.last_search.lock().await;
+        if let Some((_, outcome)) = last.as_ref().filter(|(at, _)| at.elapsed() < SEARCH_GAP) {
+            return outcome.clone();
+        }
+        let outcome = self.find_primary().await.map(|primary| *self.known.get() = Some(primary));
+        last.insert((Instant::now(), outcome)).1.clone()
+    }
+
+    async fn find_primary(&self) -> RedisResult<Primary> {
+        let address = self.settled_address().await?;
+        let replicas = replicas_in_step(&primary_info(&self.dial(&address).await?, "").await?);
+        // A replica that has gone since the Sentinels were asked may have been promoted.
+        let has_lost_one = self.known.get().as_ref().is_none_or(|known| replicas < known.replicas);
+        if has_lost_one && self.settled_address().await? != address {
+            return Err(failure("a failover is under way"));
+        }
+        Ok(Primary { address, replicas })
+    }
+
+    /// The address in the newest configuration that any Sentinel has.
+    async fn settled_address(&self) -> RedisResult<Address> {
+        let answers = join_all(self.sentinels.iter().map(|sentinel| self.ask(sentinel))).await;
+        let views: Vec<_> = answers.iter().flatten().collect();
+        if let Some(cause) = answers.iter().find_map(|answer| answer.as_ref().err())
+            && views.len() * 2 <= answers.len()
+        {
+            let (count, all, name) = (views.len(), answers.len(), &self.name);
+            return Err(failure(format!(
+                "{count} of {all} Sentinels say where {name} is, and most have to ({cause}); check the name, and \
+                 sentinel_password in the URL"
+            )));
+        }
+        let epoch = |view: &HashMap<String, String>| view.get("config-epoch").and_then(|it| it.parse::<u64>().ok());
+        let newest = views.iter().map(|view| epoch(view)).max();
+        let mut current = views.iter().filter(|view| Some(epoch(view)) == newest);
+        let is_changing =
+            |view: &HashMap<_, String>| view.get("flags").is_some_and(|it| it.contains("failover_in_progress"));
+        // The Sentinel that leads a failover names the old primary to the end, and its peers the new one sooner.
+        let settled = current.find(|view| !is_changing(view)).filter(|_| {
+            views
+                .iter()
+                .all(|view| !is_changing(view) || view.get("failover-state").is_some_and(|it| it == "reconf_slaves"))
+        });
+        let address = settled.and_then(|view| Some((view.get("ip")?.clone(), view.get("port")?.parse().ok()?)));
+        address.ok_or_else(|| failure("a failover is under way"))
+    }
+
+    async fn ask(&self, sentinel: &Client) -> RedisResult<HashMap<String, String>> {
+        let asking = async {
+            redis::cmd("SENTINEL")
+                .arg("MASTER")
+                .arg(&self.name)
+                .query_async(&mut standalone::connect(sentinel).await?)
+                .await
+        };
+        tokio::time::timeout(ASK_TIMEOUT, asking).await.map_err(std::io::Error::from)?
+    }
+
+    async fn dial(&self, (host, port): &Address) -> RedisResult<MultiplexedConnection> {
+        standalone::connect(&self.dialer.client(host, *port)?).await
+    }
+}
+
+impl Servers for Sentinels {
+    /// Without the Sentinels the last primary serves on, for as long as all its replicas copy it.
+    fn connect(&self) -> Answer<'_, Arc<dyn Link>> {
+        async {
+            let search = self.search().await;
+            let known = self.known.get().clone();
+            let Some(Primary { address, .. }) = known else { return Err(search.expect_err("it has found nothing")) };
+            let connection = self.dial(&address).await.map_err(|cause| search.err().unwrap_or(cause))?;
+            Ok(Arc::new(ToPrimary { connection, address, known: self.known.clone() }) as _)
+        }
+        .boxed()
+    }
+}
+
+struct ToPrimary {
+    connection: MultiplexedConnection,
+    address: Address,
+    known: Known,
+}
+
+impl Link for ToPrimary {
+    fn query<'a>(&'a self, command: &'a Cmd) -> Answer<'a> {
+        self.connection.query(command)
+    }
+
+    fn pipeline<'a>(&'a self, pipeline: &'a Pipeline) -> Answer<'a> {
+        self.connection.pipeline(pipeline)
+    }
+
+    fn is_outdated(&self) -> bool {
+        self.known.get().as_ref().is_some_and(|known| known.address != self.address)
+    }
+
+    fn replicas_needed(&self) -> u32 {
+        self.known.get().as_ref().map_or(0, |known| known.replicas)
+    }
+
+    fn note_replicas(&self, count: u32) {
+        if let Some(known) = self.known.get().as_mut().filter(|known| known.address == self.address) {
+            known.replicas = known.replicas.max(count);
+        }
+    }
+}

@@ -1,0 +1,31 @@
+//! One Redis server.
+
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use redis::{AsyncConnectionConfig, Client, Cmd, Pipeline, RedisResult, aio::MultiplexedConnection};
+
+use super::{Answer, CONNECT_TIMEOUT, Link, RESPONSE_TIMEOUT, Servers};
+
+pub(super) async fn connect(client: &Client) -> RedisResult<MultiplexedConnection> {
+    let config = AsyncConnectionConfig::new()
+        .set_connection_timeout(Some(CONNECT_TIMEOUT))
+        .set_response_timeout(Some(RESPONSE_TIMEOUT));
+    client.get_multiplexed_async_connection_with_config(&config).await
+}
+
+impl Servers for Client {
+    fn connect(&self) -> Answer<'_, Arc<dyn Link>> {
+        async { Ok(Arc::new(connect(self).await?) as _) }.boxed()
+    }
+}
+
+impl Link for MultiplexedConnection {
+    fn query<'a>(&'a self, command: &'a Cmd) -> Answer<'a> {
+        async { command.query_async(&mut self.clone()).await }.boxed()
+    }
+
+    fn pipeline<'a>(&'a self, pipeline: &'a Pipeline) -> Answer<'a> {
+        async { pipeline.query_async(&mut self.clone()).await }.boxed()
+    }
+}
