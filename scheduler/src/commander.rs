@@ -18,8 +18,8 @@ use crate::{
 };
 
 /// Long enough for several takeovers.
-const DEADLINE: Span = Span::from_secs(10);
-const FORWARD_TIMEOUT: Duration = Duration::from_millis(500);
+pub(crate) const DEADLINE: Span = Span::from_secs(10);
+pub(crate) const FORWARD_TIMEOUT: Duration = Duration::from_millis(500);
 const RETRY_DELAY: Duration = Duration::from_millis(20);
 /// How many requests from NATS are in hand at once.
 pub(crate) const CONCURRENCY: usize = 4096;
@@ -92,6 +92,11 @@ impl Commander {
         commands: Vec<Command>,
         calendars: Option<CalendarCommand>,
     ) -> Result<Vec<Outcome>, Refusal> {
+        // Its deadline and the times of its timers would come from a clock that may be wrong.
+        if self.engine.health.borrow().clock_distrusted {
+            let why = "nothing was done, as this replica's clock and Redis's disagree; set the clocks right";
+            return Err(RefusalKind::Unavailable.because(why));
+        }
         let expected = commands.len() + usize::from(calendars.is_some());
         let request =
             Arc::new(Request { id: rand::random(), deadline: self.now() + DEADLINE, partition, commands, calendars });

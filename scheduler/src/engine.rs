@@ -5,7 +5,6 @@ use std::{sync::Arc, time::Duration};
 use anyhow::{Result, anyhow};
 use async_nats::{Client, Message, connection::State};
 use backon::{ExponentialBuilder, Retryable};
-use foldhash::HashMap;
 use futures_util::{FutureExt, StreamExt, stream::select_all};
 use tickwheel_common::{
     Timestamp,
@@ -22,6 +21,7 @@ use tokio::{
 use crate::{
     Config,
     command::{Reply, Request},
+    hash::HashMap,
     machine::{Audience, Health, Input, Inspection, Machine, Output, Survey, Ticket},
     record::ChildTrigger,
     services::Notice,

@@ -9,6 +9,7 @@ mod command;
 mod commander;
 mod config;
 mod engine;
+mod hash;
 mod inputs;
 mod machine;
 mod obstacle;
@@ -16,6 +17,8 @@ mod progress;
 mod record;
 mod replica;
 mod services;
+#[cfg(test)]
+mod simulation;
 mod store;
 
 pub use crate::{

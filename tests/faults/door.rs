@@ -26,9 +26,9 @@ pub struct RealDoor {
 }
 
 impl RealDoor {
-    pub async fn new(cluster: &Cluster, apis: Vec<Api>) -> Self {
+    pub async fn new(cluster: &Cluster, apis: Vec<Api>, start: Timestamp) -> Self {
         let (journal, nats) = (cluster.path("journal"), cluster.nats_client().await);
-        Self { journal, apis, nats, ledger: RefCell::default(), turn: Cell::new(0) }
+        Self { journal, apis, nats, ledger: RefCell::new(Ledger::with_schedules((start, start))), turn: Cell::new(0) }
     }
 
     pub fn action(&self, kind: &Kind) -> Value {

@@ -15,7 +15,7 @@ use rand::{RngExt, SeedableRng, rngs::SmallRng};
 use self::{door::RealDoor, members::Members, mischief::Mischief};
 use crate::{
     support::*,
-    workload::{Caller, Door, KINDS},
+    workload::{Caller, Door, KINDS, number_from_env},
 };
 
 const BETWEEN_CALLERS: Duration = Duration::from_millis(120);
@@ -30,11 +30,12 @@ async fn run_with_faults(set_up: SetUp) {
     let mut cluster = Cluster::start_on(set_up.with_quick_failover()).await;
     let mut members = Members::start(&cluster).await;
     let (apis, start) = (members.apis(), Timestamp((Timestamp::now().0 / 1000 + 5) * 1000));
-    let door = RealDoor::new(&cluster, apis.clone()).await;
+    let door = RealDoor::new(&cluster, apis.clone(), start).await;
     for kind in &KINDS {
         apis[0].put(kind.name, kind.definition(&door.action(kind), start)).await;
     }
-    let first_due = apis[0].job("tick").await.next_at;
+    // On a busy machine the start may have passed.
+    let first_due = start.max(Timestamp((Timestamp::now().0 / 1000 + 1) * 1000));
 
     let (mut mischief, is_over) = (Mischief::new(&door, random.random()), Cell::new(false));
     let callers = stream::unfold(random, async |mut random| {
@@ -47,7 +48,7 @@ async fn run_with_faults(set_up: SetUp) {
         () = mischief.make(faults, &mut cluster, &mut members) => is_over.set(true),
     }
     let end = Timestamp::now();
-    door.ledger().borrow_mut().schedules = (first_due.unwrap(), end);
+    door.ledger().borrow_mut().schedules = (first_due, end);
     tokio::time::timeout(HEALING, calling).await.expect("a caller gets no answer");
 
     let healed = async || {

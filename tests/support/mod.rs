@@ -113,8 +113,3 @@ pub fn assert_accounted(runs: &[Run], step: Span) {
         assert_eq!(pair[0].1 + step, pair[1].0, "a due time is lost or repeated: {runs:#?}");
     }
 }
-
-/// The number in a variable, which the long form of a test sets.
-pub fn number_from_env(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |text| text.parse().unwrap())
-}

@@ -71,7 +71,11 @@ impl<D: Door> Caller<'_, D> {
         match self.random.random_range(0..20) {
             0 => drop(self.trigger_while_paused().await),
             1..6 => drop(self.use_timer().await),
-            _ => self.trigger().await,
+            _ => {
+                let jobs = Vec::from_iter(KINDS.iter().filter(|kind| !kind.is_scheduled() && kind.name != "child"));
+                let job = jobs.choose(&mut self.random).unwrap().name;
+                self.trigger(job).await;
+            }
         }
     }
 
@@ -94,9 +98,7 @@ impl<D: Door> Caller<'_, D> {
         tokio::time::sleep(Duration::from_millis(self.random.random_range(0..1500))).await;
     }
 
-    async fn trigger(&mut self) {
-        let jobs = Vec::from_iter(KINDS.iter().filter(|kind| !kind.is_scheduled() && kind.name != "child"));
-        let job = jobs.choose(&mut self.random).unwrap().name;
+    pub async fn trigger(&mut self, job: &str) {
         // Several at once, or the limits would have nothing to hold back.
         let count = if job == "limited" { 4 } else { 1 };
         for _ in 0..count {

@@ -15,7 +15,7 @@ use tickwheel_common::{
 
 pub use self::callers::{Answer, Ask, Caller, Door};
 
-const TICK: Span = Span(1000);
+pub const TICK: Span = Span(1000);
 /// What every attempt returns, and so the items of the map step.
 pub const RESULT: &str = "[1,2,3]";
 
@@ -76,7 +76,7 @@ impl Kind {
         KINDS.iter().find(|kind| kind.name == job).unwrap_or(&KINDS[0])
     }
 
-    fn is_scheduled(&self) -> bool {
+    pub fn is_scheduled(&self) -> bool {
         self.terms.contains("every")
     }
 
@@ -162,6 +162,10 @@ pub struct Ledger {
 }
 
 impl Ledger {
+    pub fn with_schedules(schedules: (Timestamp, Timestamp)) -> Self {
+        Self { schedules, ..Self::default() }
+    }
+
     pub fn take_in_failures(&mut self, failed: Vec<Run>) {
         let may_give_up = |run: &Run| {
             let attempts = run.attempts.iter().chain(run.tasks.iter().flat_map(|task| &task.attempts));
@@ -174,4 +178,9 @@ impl Ledger {
     pub fn given_up(&self) -> usize {
         self.given_up.len()
     }
+}
+
+/// The number in a variable, which the long form of a test sets.
+pub fn number_from_env(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |text| text.parse().unwrap())
 }

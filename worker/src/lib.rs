@@ -26,7 +26,9 @@ mod http;
 mod link;
 mod log_buffer;
 mod log_pump;
-mod machine;
+// Public only for the scheduler's simulation.
+#[doc(hidden)]
+pub mod machine;
 mod outcome;
 #[cfg(feature = "shell")]
 pub mod process_group;

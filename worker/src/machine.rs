@@ -1,8 +1,7 @@
 //! The worker's side of the protocol, without I/O. Times are milliseconds on the worker's monotonic clock.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use foldhash::HashMap;
 use tickwheel_common::{
     limits,
     run::{AttemptState, RunId},
@@ -15,6 +14,9 @@ use tickwheel_common::{
 
 use crate::outcome::Sequel;
 
+/// Tokens are the worker's own, so a fixed hash is safe, and it makes a simulation repeatable.
+type ByToken<T> = HashMap<Token, T, foldhash::fast::FixedState>;
+
 const HEARTBEAT_MS: u64 = 1000;
 const RESEND_MS: u64 = 250;
 /// Leaving and joining the queue group costs NATS more than a declined offer, so a short spell of being full stays in.
@@ -24,7 +26,7 @@ const MOST_UNCONFIRMED: usize = 20_000;
 
 /// What the machine asks of its surroundings.
 #[derive(Debug)]
-pub(crate) enum Effect {
+pub enum Effect {
     /// To one replica, or to all.
     Send(Option<ProcessId>, Report),
     Start(RunId, Grant),
@@ -35,13 +37,13 @@ pub(crate) enum Effect {
 
 /// How a handler ended, and the state that it saved, as JSON.
 #[derive(Debug)]
-pub(crate) struct Ending {
+pub struct Ending {
     pub fate: Fate,
     pub save: Option<String>,
 }
 
 #[derive(Debug)]
-pub(crate) enum Fate {
+pub enum Fate {
     /// With its result, as JSON.
     Succeeded(Option<String>),
     Failed(String, Option<Sequel>),
@@ -64,15 +66,15 @@ struct Draft {
     results: Vec<Finish>,
 }
 
-pub(crate) struct Machine {
+pub struct Machine {
     id: ProcessId,
     profile: Profile,
     seq: u64,
     next_token: Token,
     /// Each with the time that it was last sent.
-    claimed: HashMap<Token, (RunId, u64)>,
-    running: HashMap<Token, Running>,
-    finished: HashMap<Token, (Finish, u64)>,
+    claimed: ByToken<(RunId, u64)>,
+    running: ByToken<Running>,
+    finished: ByToken<(Finish, u64)>,
     deadlines: BTreeSet<(u64, Token)>,
     drafts: BTreeMap<Option<ProcessId>, Draft>,
     effects: Vec<Effect>,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 /// What follows an attempt that did not succeed, other than the job's usual retries.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Sequel {
+pub enum Sequel {
     /// No retry.
     GiveUp,
     /// It has not failed.

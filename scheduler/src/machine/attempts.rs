@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use foldhash::HashSet;
 use tickwheel_common::{
     Span,
     job::Job,
@@ -17,7 +16,7 @@ use super::{
     entry::{Live, Phase},
     limits::Gate,
 };
-use crate::record::Holder;
+use crate::{hash::HashSet, record::Holder};
 
 /// A task that is deferred again and again keeps the records of only this many of those attempts.
 const DEFERRALS_KEPT: usize = 20;

@@ -7,7 +7,6 @@ use std::{
     time::Duration,
 };
 
-use foldhash::HashMap;
 use smol_str::SmolStr;
 use tickwheel_common::{
     Name,
@@ -23,7 +22,7 @@ use super::{
     fleet::MOST_IN_AN_OFFER,
     line::Line,
 };
-use crate::record::LineId;
+use crate::{hash::HashMap, record::LineId};
 
 /// An offer that has had no answer for this long is made again.
 const OFFER_TIMEOUT: Duration = Duration::from_millis(300);

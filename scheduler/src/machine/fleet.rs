@@ -2,7 +2,6 @@
 
 use std::{collections::BTreeSet, ops::Bound, time::Duration};
 
-use foldhash::HashMap;
 use smol_str::SmolStr;
 use tickwheel_common::{
     Name,
@@ -14,7 +13,7 @@ use tickwheel_common::{
 };
 
 use super::FleetView;
-use crate::obstacle::Obstacle;
+use crate::{hash::HashMap, obstacle::Obstacle};
 
 /// A longer pause between a replica's own beacons means that it may have missed heartbeats too.
 const ECHO_GAP: Duration = Duration::from_millis(900);

@@ -2,7 +2,6 @@
 
 use std::{sync::Arc, time::Duration};
 
-use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use tickwheel_common::{
     Key, Name, Timestamp,
@@ -15,6 +14,7 @@ use tickwheel_common::{
 
 use crate::{
     command::{Outcome, Reply, Request},
+    hash::HashMap,
     record::{ChildTrigger, KeyRef, KeyUse, LineId, Meta, OpenRun, Position, Receipt, StoredJob, Timer, TimerPosition},
     store::{Presence, Table, Writes},
 };

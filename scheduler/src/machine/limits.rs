@@ -4,7 +4,6 @@
 
 use std::{cmp::Reverse, collections::BinaryHeap};
 
-use foldhash::{HashMap, HashSet};
 use tickwheel_common::{
     Json, Span, Timestamp,
     job::{Limits, Rate},
@@ -12,7 +11,11 @@ use tickwheel_common::{
 };
 
 use super::entry::{Entry, Phase};
-use crate::{record::Starts, store::Writes};
+use crate::{
+    hash::{HashMap, HashSet},
+    record::Starts,
+    store::Writes,
+};
 
 /// A period's starts are remembered in this many groups.
 const GROUPS: i64 = 32;

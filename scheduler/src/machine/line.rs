@@ -5,13 +5,15 @@ use std::{
     sync::Arc,
 };
 
-use foldhash::{HashMap, HashSet};
 use tickwheel_common::{
     Timestamp,
     job::{Job, Overlap, Route},
 };
 
-use crate::record::{Backlog, LineId, Position};
+use crate::{
+    hash::{HashMap, HashSet},
+    record::{Backlog, LineId, Position},
+};
 
 /// How many of a queue's runs stay in memory at first. The window grows while workers keep emptying it.
 pub(super) const LEAST_WINDOW: usize = 64;

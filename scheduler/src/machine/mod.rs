@@ -46,7 +46,6 @@ use std::{
     time::Duration,
 };
 
-use foldhash::HashMap;
 use rand::{SeedableRng, rngs::SmallRng};
 use slotmap::SlotMap;
 use tickwheel_common::{
@@ -70,7 +69,7 @@ pub(crate) use self::{
     health::{Health, Inspection},
     io::*,
 };
-use crate::Tuning;
+use crate::{Tuning, hash::HashMap};
 
 /// How often silent workers and unwritten fires are looked for.
 const SWEEP: Duration = Duration::from_millis(100);

@@ -2,7 +2,6 @@
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use foldhash::HashMap;
 use tickwheel_common::{
     Name, Span, Timestamp,
     api::Refused,
@@ -14,6 +13,7 @@ use tickwheel_common::{
 use super::{Index, Output, Ticket, entry::JobKey, outbox::Outbox};
 use crate::{
     command::{Outcome, Request},
+    hash::HashMap,
     record::{ChildTrigger, KeyRef, KeyUse, Meta, Position, Receipt},
     store::Writes,
 };

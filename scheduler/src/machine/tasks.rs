@@ -2,7 +2,6 @@
 //!
 //! A task waits, is claimed and is retried exactly like a plain run. Its run stays in memory, and moves on as they end.
 
-use foldhash::HashMap;
 use serde_json::value::RawValue;
 use tickwheel_common::{
     Json, Name, ResultJson,
@@ -14,7 +13,10 @@ use tickwheel_common::{
 };
 
 use super::{Machine, entry::Phase};
-use crate::record::{OpenRun, TaskOf};
+use crate::{
+    hash::HashMap,
+    record::{OpenRun, TaskOf},
+};
 
 /// Once a run's tasks hold this much, their errors are kept only in short.
 const ROOM_FOR_ERRORS: usize = 4 << 20;

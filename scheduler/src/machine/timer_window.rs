@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use foldhash::HashMap;
 use tickwheel_common::{Key, Name, Timestamp};
 
 use super::{
     TimerPage, TimerPageRequest,
     line::{LEAST_WINDOW, grown_window},
 };
-use crate::record::{KeyUse, Timer, TimerPosition};
+use crate::{
+    hash::HashMap,
+    record::{KeyUse, Timer, TimerPosition},
+};
 
 /// Where a key stands.
 #[derive(Clone, Default)]

@@ -18,6 +18,8 @@ use serde::de::DeserializeOwned;
 use tickwheel_common::Name;
 
 pub use self::connection::RedisUrl;
+#[cfg(test)]
+pub(crate) use self::connection::{Answer, Link, Servers};
 use self::{connection::Connection, keys::Keys};
 pub(crate) use self::{
     connection::StoreError,

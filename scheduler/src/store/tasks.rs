@@ -41,7 +41,7 @@ impl Store {
     }
 
     /// Those of a run's last end, if history still has them.
-    pub(super) async fn filed_tasks(&self, run: &Run) -> Result<Option<Vec<Task>>> {
+    pub async fn filed_tasks(&self, run: &Run) -> Result<Option<Vec<Task>>> {
         let Some(ended_at) = run.attempts.last().and_then(|last| last.finished_at).filter(|_| !run.steps.is_empty())
         else {
             return Ok(None);
