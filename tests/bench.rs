@@ -33,3 +33,15 @@ async fn each_item_of_the_map_and_each_run_of_each_tenant_starts_once() {
     let line = bench(&["tenants", "100"]).await;
     assert_eq!([&line["handlers_started"], &line["results_recorded"], &line["duplicates"]], [500, 500, 0], "{line}");
 }
+
+#[tokio::test]
+async fn endurance_accounts_for_every_due_time() {
+    let line = bench(&["endurance", "100", "--window", "2"]).await;
+    assert_eq!([&line["handlers_started"], &line["recorded"]["succeeded"], &line["recorded"]["failed"]], [200, 198, 2]);
+}
+
+#[tokio::test]
+async fn a_rolling_restart_of_schedulers_and_workers_repeats_nothing() {
+    let line = bench(&["rolling", "5", "--replicas", "2"]).await;
+    assert_eq!([&line["restarts"], &line["duplicates"]], [12, 0], "{line}");
+}

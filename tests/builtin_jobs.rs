@@ -77,7 +77,7 @@ async fn a_shell_job_has_its_own_variables_folder_interpreter_and_user_and_its_s
     assert_eq!(cluster.lines("work/marker", 1).await, ["80 env-s3cret key=file-s3cret"]);
     assert_eq!(cluster.cli(&scheduler, &["logs", &leaked.id.to_string()]).await.success(), "80 *** key=***\n");
     assert_eq!(run(json!({ "shell": "echo $DB; false", "env": env })).await.reason.unwrap(), "exit status: 1: ***");
-    let written = std::fs::read(cluster.path("redis/appendonlydir/appendonly.aof.1.incr.aof")).unwrap();
+    let written = std::fs::read(cluster.path("redis-0/appendonlydir/appendonly.aof.1.incr.aof")).unwrap();
     assert!(
         String::from_utf8_lossy(&written).contains("key=***") && !String::from_utf8_lossy(&written).contains("s3cret")
     );

@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, fs};
 
 use serde::Deserialize;
 use tempfile::TempDir;
-use tickwheel::servers::{free_port, random_secret};
+use tickwheel_servers::{free_port, random_secret};
 use tokio::process::Command;
 
 use crate::support::*;

@@ -1,6 +1,7 @@
 //! Tests of the whole product, on real processes and servers. They are one binary, so that they link once.
 
 mod api;
+mod backups;
 mod bench;
 mod builtin_jobs;
 mod calendars;
@@ -17,6 +18,7 @@ mod limits;
 mod logs;
 mod outages;
 mod outcomes;
+mod oversized;
 mod policies;
 mod protocol;
 mod recovery;
@@ -24,6 +26,7 @@ mod replicas;
 mod routing;
 mod schedules;
 mod servers;
+mod set_ups;
 mod support;
 mod tasks;
 mod timers;

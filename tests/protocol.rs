@@ -93,6 +93,30 @@ async fn an_unanswered_offer_goes_to_another_worker() {
 }
 
 #[tokio::test]
+async fn workers_that_are_in_the_queue_group_and_take_nothing_hold_up_no_run() {
+    let (cluster, scheduler, worker) = Cluster::ready().await;
+    let nats = cluster.nats_client().await;
+    let mut members = Vec::new();
+    for _ in 0..4 {
+        members.push(nats.queue_subscribe("tickwheel.offer.default", "workers".to_owned()).await.unwrap());
+    }
+    let mut idle = ScriptedWorker::join(&cluster).await;
+    scheduler.put_many(50, json!({ "handler": "work", "every": "1s" })).await;
+    let boasting = async {
+        for second in 0.. {
+            idle.heartbeat(1, &[]).await;
+            idle.report(|report| (report.free, report.listening) = (1000, true)).await;
+            worker.started(50 * second + 1).await;
+        }
+    };
+    tokio::select! {
+        () = boasting => unreachable!(),
+        _ = worker.started(250) => {}
+    }
+    assert!(worker.starts().iter().all(|start| start.attempt == 1));
+}
+
+#[tokio::test]
 async fn a_repeat_of_a_refused_claim_is_refused_too() {
     let (cluster, scheduler, id) = one_queued_run().await;
     let mut worker = ScriptedWorker::join(&cluster).await;

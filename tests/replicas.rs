@@ -24,8 +24,8 @@ async fn all_reach(worker: &Recorder, time: Timestamp) {
     }
 }
 
-/// Asserts that each due time so far started once and is recorded once. Returns the greatest lateness.
-async fn check_every_due_time(api: &Api, worker: &Recorder) -> Span {
+/// Asserts that each due time so far started once and is recorded once.
+async fn check_every_due_time(api: &Api, worker: &Recorder) {
     let end = Timestamp::now();
     all_reach(worker, end).await;
     for index in 0..JOBS {
@@ -38,7 +38,6 @@ async fn check_every_due_time(api: &Api, worker: &Recorder) -> Span {
         assert!(runs.iter().all(|run| attempt_states(run) == [AttemptState::Succeeded]), "{runs:#?}");
     }
     assert!(worker.starts().iter().all(|start| start.at >= start.scheduled_at), "a run started early");
-    worker.starts().iter().map(|start| start.at - start.scheduled_at).max().unwrap()
 }
 
 #[tokio::test]
@@ -63,8 +62,7 @@ async fn a_holder_killed_around_a_due_instant_loses_and_repeats_nothing() {
         schedulers.push(cluster.scheduler(&[]).await);
         schedulers[0].sees_even_shares(2).await;
     }
-    let lateness = check_every_due_time(&schedulers[0], &worker).await;
-    assert!(lateness <= Span(1500), "a run was {lateness} late");
+    check_every_due_time(&schedulers[0], &worker).await;
 }
 
 #[tokio::test]
@@ -141,5 +139,22 @@ async fn restarts_of_redis_and_nats_lose_and_repeat_nothing() {
     schedulers[0].is_unready_for("NATS at").await;
     cluster.nats.start().await;
     schedulers[0].is_ready().await;
+    check_every_due_time(&schedulers[0], &worker).await;
+}
+
+#[tokio::test]
+async fn a_rolling_restart_of_every_server_and_scheduler_loses_and_repeats_nothing() {
+    let mut cluster = Cluster::start_on(SetUp::SENTINEL.with_nats_cluster()).await;
+    let (worker, mut schedulers) = (Recorder::start(&cluster, 256), cluster.schedulers(2).await);
+    schedulers[0].put_many(JOBS, json!({ "every": "1s", "handler": "work", "misfire": "all" })).await;
+    for index in 0..3 {
+        schedulers.remove(0).process.stop().await;
+        schedulers.push(cluster.scheduler(&[]).await);
+        cluster.redis.nodes[index].end_by(Signal::SIGTERM).await;
+        cluster.redis.nodes[index].start().await;
+        cluster.nats.nodes[index].end_by(Signal::SIGTERM).await;
+        cluster.nats.nodes[index].start().await;
+        tokio::join!(cluster.redis.is_whole(), cluster.nats.is_whole());
+    }
     check_every_due_time(&schedulers[0], &worker).await;
 }

@@ -32,6 +32,7 @@ pub struct Refused {
     pub errors: Vec<Invalid>,
 }
 
+#[derive(Clone)]
 pub struct Client {
     http: reqwest::Client,
     url: String,

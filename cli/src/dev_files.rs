@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, DirBuilder, File, TryLockError},
-    io::{self, Write},
+    io,
     os::unix::fs::DirBuilderExt,
     path::Path,
 };
@@ -10,8 +10,7 @@ use std::{
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 use tickwheel_common::Name;
-
-use crate::servers::Endpoint;
+use tickwheel_servers::{Endpoint, write_private};
 
 const ACCESS_FILE: &str = "access.json";
 
@@ -52,16 +51,6 @@ impl DevAccess {
         write_private(&dir.join("env"), &script)?;
         write_private(&dir.join(ACCESS_FILE), &serde_json::to_string_pretty(self)?)
     }
-}
-
-/// Replaces a file in one step with one that only its owner can read.
-pub fn write_private(path: &Path, text: &str) -> Result<()> {
-    let write = || {
-        let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
-        file.write_all(text.as_bytes())?;
-        file.persist(path).map(drop).map_err(io::Error::from)
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// Makes the folder, and keeps any other `dev` out of it for as long as the returned file is open.

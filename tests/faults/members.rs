@@ -1,7 +1,7 @@
 //! The schedulers and workers of the fault run, each behind proxies of its own.
 
 use futures_util::future::join_all;
-use tickwheel::servers::free_port;
+use tickwheel_servers::free_port;
 use tokio::process::Command;
 
 use crate::support::*;
@@ -22,8 +22,7 @@ impl Member {
         let to_nats = join_all(cluster.nats.nodes.iter().map(|node| Proxy::to(node.port))).await;
         let (mut redis, mut to_redis) = (cluster.redis.url_for(Redis::USERS[index]), None);
         if let [only] = &cluster.redis.nodes[..] {
-            let proxy = to_redis.insert(Proxy::to(only.port).await);
-            redis = redis.replace(&format!(".1:{}", only.port), &format!(".1:{}", proxy.port));
+            redis = cluster.redis.url_through(to_redis.insert(Proxy::to(only.port).await).port);
         }
         let mut command = cluster.command(&[role]);
         command

@@ -3,8 +3,8 @@
 use std::{fs, ops::Deref, path::PathBuf};
 
 use tempfile::TempDir;
-use tickwheel::servers::{free_port, random_secret};
 use tickwheel_common::nats::NatsUrl;
+use tickwheel_servers::{free_port, random_secret};
 use tickwheel_worker::Worker;
 use tokio::process::Command;
 

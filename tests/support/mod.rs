@@ -29,7 +29,7 @@ pub use self::{
     node::{Node, RedisKind, SetUp},
     process::{Output, Process, run, tickwheel},
     proxy::Proxy,
-    recorder::Recorder,
+    recorder::{Recorder, Start},
     redis_servers::Redis,
     scripted_worker::ScriptedWorker,
 };

@@ -10,8 +10,8 @@ use async_nats::jetstream::stream::{ClusterInfo, Info};
 use data_encoding::BASE64URL_NOPAD;
 use futures_util::future::join_all;
 use nkeys::KeyPair;
-use tickwheel::servers::{Launch, random_secret};
 use tickwheel_common::nats::NatsUrl;
+use tickwheel_servers::{Launch, random_secret};
 
 use super::{Node, SetUp, Value, json, node::identity, project, until};
 

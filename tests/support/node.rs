@@ -6,7 +6,7 @@ use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
-use tickwheel::servers::{Launch, Server, free_port};
+use tickwheel_servers::{Launch, Server, free_port};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum RedisKind {

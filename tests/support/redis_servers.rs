@@ -9,7 +9,7 @@ use std::{
 
 use futures_util::future::join_all;
 use redis::{ClientTlsConfig, FromRedisValue, InfoDict, RedisResult, TlsCertificates};
-use tickwheel::servers::{Launch, random_secret};
+use tickwheel_servers::{Launch, random_secret};
 
 use super::{Node, RedisKind, SetUp, node::identity, project, until, until_some};
 
@@ -104,6 +104,11 @@ impl Redis {
 
     pub fn url(&self) -> String {
         self.url_for(Self::USERS[0])
+    }
+
+    /// Of a standalone server behind a proxy.
+    pub fn url_through(&self, port: u16) -> String {
+        self.url().replace(&format!(".1:{}?", self.nodes[0].port), &format!(".1:{port}?"))
     }
 
     pub fn url_for(&self, user: &str) -> String {

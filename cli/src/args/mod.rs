@@ -126,13 +126,19 @@ pub struct Format {
 #[derive(Args)]
 pub struct BenchArgs {
     pub workload: Workload,
-    /// How many jobs or timers [default: 20000; 100 for precision; 100000 for timers; 10000 for map and tenants; 10000000 for backlog]
+    /// How many jobs or timers [default: 20000; 100 for precision; 500 for rolling; 100000 for timers; 10000 for map and tenants; 10000000 for backlog]
     #[arg(value_parser = value_parser!(u32).range(1..=40_000_000))]
     pub n: Option<u32>,
     /// The worker's slots [default: the library's]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(limits::SLOTS)))]
     pub slots: Option<u32>,
-    /// The seconds that `recurring` and `precision` measure
+    /// How many schedulers [default: 1; 3 for rolling]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..=16))]
+    pub replicas: Option<u8>,
+    /// Have Redis sync each write, and not once a second
+    #[arg(long)]
+    pub fsync: bool,
+    /// The seconds that `recurring`, `precision` and `endurance` measure
     #[arg(long, value_name = "SECONDS", default_value_t = 15, value_parser = value_parser!(u32).range(1..=3600))]
     pub window: u32,
 }
@@ -156,4 +162,8 @@ pub enum Workload {
     Precision,
     /// The time from `kill -9` of a worker to the next attempt
     Failover,
+    /// N jobs on every second, with memory, throughput and the time to list failures at each tenth of the window
+    Endurance,
+    /// N jobs on every tenth of a second, while each scheduler and worker is restarted in turn
+    Rolling,
 }

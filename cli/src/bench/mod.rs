@@ -4,6 +4,7 @@ mod fleet;
 mod meter;
 pub mod node;
 mod rig;
+mod stress;
 mod timers;
 
 use std::{collections::HashSet, time::Duration};
@@ -42,16 +43,19 @@ pub async fn run(args: BenchArgs) -> Result<()> {
     output::json(&stop.run_until_cancelled(measure(args)).await.context("stopped")??)
 }
 
-async fn measure(BenchArgs { workload, n, slots, window }: BenchArgs) -> Result<Value> {
+async fn measure(args: BenchArgs) -> Result<Value> {
+    let BenchArgs { workload, n, window, replicas, .. } = args;
     let (n, workers) = match workload {
-        Workload::Recurring | Workload::Burst => (n.unwrap_or(20_000), 1),
+        Workload::Recurring | Workload::Burst | Workload::Endurance => (n.unwrap_or(20_000), 1),
         Workload::Precision => (n.unwrap_or(100), 1),
         Workload::Timers => (n.unwrap_or(100_000), 1),
         Workload::Backlog => (n.unwrap_or(10_000_000), 1),
         Workload::Map | Workload::Tenants => (n.unwrap_or(10_000), 1),
         Workload::Failover => (1, 2),
+        Workload::Rolling => (n.unwrap_or(500), 2),
     };
-    let mut rig = Rig::start(workers, slots).await?;
+    let replicas = replicas.map_or(if workload == Workload::Rolling { 3 } else { 1 }, usize::from);
+    let mut rig = Rig::start(&args, replicas, workers).await?;
     let concurrency = rig.client.get::<Vec<WorkerView>>("workers", &()).await?.first().map(|worker| worker.slots);
     let figures = match workload {
         Workload::Recurring | Workload::Precision => recurring(&mut rig, n, window.into()).await?,
@@ -61,6 +65,8 @@ async fn measure(BenchArgs { workload, n, slots, window }: BenchArgs) -> Result<
         Workload::Map => fleet::map(&mut rig, n).await?,
         Workload::Tenants => fleet::tenants(&mut rig, n).await?,
         Workload::Failover => failover(&mut rig).await?,
+        Workload::Endurance => stress::endurance(&mut rig, n, window.into()).await?,
+        Workload::Rolling => stress::rolling(&mut rig, n).await?,
     };
     let version = env!("CARGO_PKG_VERSION");
     let line = json!({ "peer": "tickwheel", "version": version, "workload": workload, "n": n, "nodes": workers, "concurrency": concurrency });
@@ -108,7 +114,7 @@ fn summary(due: &[Fire], expected: i64) -> Value {
 /// Drains the worker, so that its starts can be compared with the results in Redis.
 async fn finish(rig: &mut Rig) -> Result<(Vec<Fire>, Value)> {
     let fires: Vec<Fire> = rig.nodes[0].ask("drain").await?;
-    let counts = json!({ "handlers_started": fires.len(), "results_recorded": rig.results_recorded().await? });
+    let counts = json!({ "handlers_started": fires.len(), "results_recorded": rig.totals().await?.succeeded });
     Ok((fires, counts))
 }
 
@@ -117,9 +123,9 @@ async fn recurring(rig: &mut Rig, n: u32, seconds: i64) -> Result<Value> {
     let begin = next_second() + WARM_UP_MS;
     let end = begin + seconds * 1000;
     sleep_until(begin).await;
-    let meter = CpuMeter::start(&rig.processes);
+    let meter = CpuMeter::start(&rig.processes());
     sleep_until(end).await;
-    let usage = json!({ "cores": meter.cores(&rig.processes), "memory_mib": memory_mib(&rig.processes) });
+    let usage = json!({ "cores": meter.cores(&rig.processes()), "memory_mib": memory_mib(&rig.processes()) });
     sleep_until(end + GRACE_MS).await;
     let (mut fires, counts) = finish(rig).await?;
     let started_within = fires.iter().filter(|fire| (begin..end).contains(&(fire.2 as i64))).count();
@@ -142,10 +148,10 @@ async fn burst(rig: &mut Rig, n: u32) -> Result<Value> {
 async fn drain(rig: &mut Rig, n: u32, due: i64) -> Result<Value> {
     ensure!(now_ms() < due as f64, "creating the runs went past their due time; the machine is too busy to measure");
     sleep_until(due).await;
-    let meter = CpuMeter::start(&rig.processes);
+    let meter = CpuMeter::start(&rig.processes());
     // A shortfall shows in the share that fired.
     wait_for(Duration::from_secs(90), async || Ok(rig.nodes[0].ask::<u32>("count").await? >= n)).await?;
-    let cores = meter.cores(&rig.processes);
+    let cores = meter.cores(&rig.processes());
     // Time for any duplicate to start.
     tokio::time::sleep(Duration::from_secs(1)).await;
     let (fires, counts) = finish(rig).await?;

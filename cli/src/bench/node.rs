@@ -1,7 +1,10 @@
 //! The benchmark's worker process, on the public library. It answers each line of its input with one line.
 
 use std::{
-    sync::Mutex,
+    sync::{
+        Mutex,
+        atomic::{AtomicUsize, Ordering},
+    },
     time::{SystemTime, UNIX_EPOCH},
 };
 
@@ -23,6 +26,9 @@ pub struct Params {
 
 static FIRES: Mutex<Vec<Fire>> = Mutex::new(Vec::new());
 
+/// Starts that are only counted, so that the worker's memory is its own.
+static COUNTED: AtomicUsize = AtomicUsize::new(0);
+
 pub fn now_ms() -> f64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64() * 1e3
 }
@@ -36,6 +42,15 @@ async fn note_timer(context: Context, _: NoParams) -> Result<()> {
 async fn note(context: Context, params: Params) -> Result<()> {
     let fire = Fire(params.index, context.scheduled_at().0, now_ms());
     FIRES.lock().expect("nothing panics under this lock").push(fire);
+    Ok(())
+}
+
+async fn count(context: Context, params: Params) -> Result<()> {
+    COUNTED.fetch_add(1, Ordering::Relaxed);
+    if params.index.is_multiple_of(100) {
+        tracing::info!("{} is about to fail", context.job());
+        anyhow::bail!("one job in a hundred fails");
+    }
     Ok(())
 }
 
@@ -63,6 +78,7 @@ pub async fn run(slots: Option<u32>) -> Result<()> {
     let worker = Worker::from_env()
         .handler("note", note)
         .handler("note-timer", note_timer)
+        .handler("count", count)
         .handler("hold", hold)
         .handler("list", list)
         .handler("note-item", note_item)
@@ -73,7 +89,11 @@ pub async fn run(slots: Option<u32>) -> Result<()> {
         while let Ok(Some(line)) = lines.next_line().await
             && line != "drain"
         {
-            let _caller_gone = if line == "count" { output::line(fires().len()) } else { output::json(&*fires()) };
+            let _caller_gone = if line == "count" {
+                output::line(fires().len() + COUNTED.load(Ordering::Relaxed))
+            } else {
+                output::json(&*fires())
+            };
         }
     };
     slots.into_iter().fold(worker, Worker::slots).run_until(answer).await?;

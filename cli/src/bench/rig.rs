@@ -6,9 +6,10 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::de::DeserializeOwned;
 use tickwheel_common::{
     Json, Name,
-    api::Status,
+    api::{JobView, ReplicaView, Status, Totals},
     job::{Job, JobSpec},
 };
+use tickwheel_servers::{Endpoint, Server, free_port, random_secret};
 use tickwheel_worker::process_group::ProcessGroup;
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
@@ -17,8 +18,8 @@ use tokio::{
 
 use super::node::{Params, now_ms};
 use crate::{
+    args::{BenchArgs, DEFAULT_LISTEN},
     client::Client,
-    servers::{Endpoint, Server, free_port, random_secret},
 };
 
 /// A worker process. Dropping it kills it.
@@ -42,80 +43,105 @@ impl Node {
     }
 }
 
+/// A scheduler process. Dropping it kills it.
+pub struct Replica {
+    group: ProcessGroup,
+    child: Child,
+}
+
+impl Replica {
+    pub async fn stop(mut self) -> Result<()> {
+        self.group.terminate().await;
+        ensure!(self.child.wait().await?.success(), "a scheduler did not stop in good order");
+        Ok(())
+    }
+}
+
 pub struct Rig {
+    /// Of the newest scheduler.
     pub client: Client,
     pub nodes: Vec<Node>,
-    /// Names and process ids.
-    pub processes: Vec<(String, u32)>,
-    redis: Endpoint,
-    /// Starts the scheduler again.
-    scheduler_command: Command,
-    scheduler: Option<ProcessGroup>,
-    _servers: [Server; 2],
+    pub schedulers: Vec<Replica>,
+    slots: Option<u32>,
+    token: String,
+    redis_at: Endpoint,
+    nats_at: Endpoint,
+    servers: [Server; 2],
     _dir: tempfile::TempDir,
 }
 
 impl Rig {
-    pub async fn start(workers: usize, slots: Option<u32>) -> Result<Self> {
+    pub async fn start(args: &BenchArgs, schedulers: usize, workers: usize) -> Result<Self> {
         let (dir, redis_at, nats_at) = (tempfile::tempdir()?, Endpoint::random()?, Endpoint::random()?);
-        // The peers are measured with this setting.
-        let (redis, nats) = tokio::try_join!(
-            Server::redis(dir.path(), &redis_at, "appendfsync everysec"),
-            Server::nats(dir.path(), &nats_at, "")
-        )?;
-        let (address, token, program) =
-            (format!("127.0.0.1:{}", free_port()?), random_secret(), std::env::current_exe()?);
-        let command = |name: &str| {
-            let mut command = Command::new(&program);
-            command
-                .arg(name)
-                .env_clear()
-                .env("TICKWHEEL_LOG", "warn,async_nats=off")
-                .env("TICKWHEEL_NATS", nats_at.nats_url());
-            command
-        };
-        let mut scheduler = command("scheduler");
-        scheduler
-            .env("TICKWHEEL_REDIS", redis_at.redis_url())
-            .env("TICKWHEEL_TOKEN", &token)
-            .env("TICKWHEEL_LISTEN", &address);
-        let (group, child) = ProcessGroup::spawn(&mut scheduler)?;
-        let mut processes = vec![
-            ("redis".to_owned(), redis.pid()),
-            ("nats".to_owned(), nats.pid()),
-            ("scheduler".to_owned(), child.id()),
-        ];
-        let mut nodes = Vec::new();
-        for index in 0..workers {
-            let mut node = command("bench-node");
-            let (group, mut child) = ProcessGroup::spawn(
-                node.args(slots.map(|slots| slots.to_string())).stdin(Stdio::piped()).stdout(Stdio::piped()),
-            )?;
-            processes.push((format!("worker{index}"), child.id()));
-            nodes.push(Node {
-                _group: group,
-                answers: BufReader::new(child.stdout.take().context("the worker has no output")?),
-                child,
-            });
-        }
-        let client = Client::new(&address, &token)?;
-        let is_ready = async || {
-            Ok(client.get::<Status>("status", &()).await.is_ok_and(|status| status.ready && status.workers == workers))
-        };
-        if !wait_for(Duration::from_secs(30), is_ready).await? {
-            bail!("the scheduler and its workers did not start");
-        }
-        let processes = processes.into_iter().filter_map(|(name, pid)| Some((name, pid?))).collect();
-        Ok(Self {
-            client,
-            nodes,
-            processes,
-            redis: redis_at,
-            scheduler_command: scheduler,
-            scheduler: Some(group),
-            _servers: [redis, nats],
+        // The peers are measured with `everysec`.
+        let syncing = if args.fsync { "appendfsync always" } else { "appendfsync everysec" };
+        let (redis, nats) =
+            tokio::try_join!(Server::redis(dir.path(), &redis_at, syncing), Server::nats(dir.path(), &nats_at, ""))?;
+        let token = random_secret();
+        let mut rig = Self {
+            client: Client::new(DEFAULT_LISTEN, &token)?,
+            nodes: Vec::new(),
+            schedulers: Vec::new(),
+            slots: args.slots,
+            token,
+            redis_at,
+            nats_at,
+            servers: [redis, nats],
             _dir: dir,
+        };
+        for _ in 0..schedulers {
+            rig.add_scheduler().await?;
+        }
+        for _ in 0..workers {
+            rig.add_worker().await?;
+        }
+        Ok(rig)
+    }
+
+    fn command(&self, name: &str) -> Result<Command> {
+        let mut command = Command::new(std::env::current_exe()?);
+        command.arg(name).env_clear().env("TICKWHEEL_LOG", "warn,async_nats=off,tickwheel_worker=error");
+        command.env("TICKWHEEL_NATS", self.nats_at.nats_url());
+        Ok(command)
+    }
+
+    /// Starts a scheduler, and waits until it has its share of the partitions.
+    pub async fn add_scheduler(&mut self) -> Result<()> {
+        let (mut command, address) = (self.command("scheduler")?, format!("127.0.0.1:{}", free_port()?));
+        command.env("TICKWHEEL_REDIS", self.redis_at.redis_url()).env("TICKWHEEL_TOKEN", &self.token);
+        let (group, child) = ProcessGroup::spawn(command.env("TICKWHEEL_LISTEN", &address))?;
+        self.schedulers.push(Replica { group, child });
+        self.client = self.client.at(&address);
+        let count = self.schedulers.len();
+        self.wait_for_status("a scheduler did not get its share", |Status { ready, replicas, partitions, .. }| {
+            let has_share = |replica: &ReplicaView| replica.partitions.len() >= usize::from(partitions) / count;
+            ready && replicas.len() == count && replicas.iter().all(has_share)
         })
+        .await
+    }
+
+    pub async fn add_worker(&mut self) -> Result<()> {
+        let mut command = self.command("bench-node")?;
+        command.args(self.slots.map(|slots| slots.to_string())).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let (group, mut child) = ProcessGroup::spawn(&mut command)?;
+        let answers = BufReader::new(child.stdout.take().context("the worker has no output")?);
+        self.nodes.push(Node { _group: group, child, answers });
+        self.wait_for_status("a worker did not start", |status| status.workers == self.nodes.len()).await
+    }
+
+    async fn wait_for_status(&self, failure: &'static str, holds: impl Fn(Status) -> bool) -> Result<()> {
+        let holds = async || Ok(self.client.get("status", &()).await.is_ok_and(&holds));
+        ensure!(wait_for(Duration::from_secs(30), holds).await?, failure);
+        Ok(())
+    }
+
+    /// Names and process ids.
+    pub fn processes(&self) -> Vec<(String, u32)> {
+        let servers = ["redis", "nats"].map(str::to_owned).into_iter().zip(self.servers.iter().map(Server::pid));
+        let name = |index| if index == 0 { "scheduler".to_owned() } else { format!("scheduler{index}") };
+        let schedulers = self.schedulers.iter().enumerate().map(|(index, it)| (name(index), it.child.id()));
+        let workers = self.nodes.iter().enumerate().map(|(index, it)| (format!("worker{index}"), it.child.id()));
+        servers.chain(schedulers).chain(workers).filter_map(|(name, pid)| Some((name, pid?))).collect()
     }
 
     /// Creates `count` jobs like `spec`, each with its own params.
@@ -145,35 +171,47 @@ impl Rig {
 
     /// Starts a second scheduler and, once the two share the partitions, kills the holder of `job`. Returns when.
     pub async fn kill_holder_of(&mut self, job: &Name) -> Result<f64> {
-        let address = format!("127.0.0.1:{}", free_port()?);
-        let (group, child) = ProcessGroup::spawn(self.scheduler_command.env("TICKWHEEL_LISTEN", &address))?;
-        let mut holder = None;
-        let is_shared = async || {
-            let Status { replicas, partitions, .. } = self.client.get("status", &()).await?;
-            holder = replicas.iter().find(|it| it.partitions.contains(&job.partition(partitions))).map(|it| it.pid);
-            Ok(replicas.iter().filter(|replica| replica.partitions.len() * 2 == usize::from(partitions)).count() == 2)
-        };
-        ensure!(wait_for(Duration::from_secs(30), is_shared).await?, "the second scheduler did not get its share");
-        if holder != child.id() {
-            (self.scheduler, self.client) = (Some(group), self.client.at(&address));
-            self.processes
-                .iter_mut()
-                .filter(|(name, _)| name == "scheduler")
-                .for_each(|(_, pid)| *pid = child.id().unwrap_or(0));
+        let first = self.client.clone();
+        self.add_scheduler().await?;
+        let Status { replicas, partitions, .. } = self.client.get("status", &()).await?;
+        let holder = replicas.iter().find(|it| it.partitions.contains(&job.partition(partitions))).map(|it| it.pid);
+        if self.schedulers.last().is_some_and(|newest| newest.child.id() == holder) {
+            self.client = first;
         }
+        self.schedulers.retain(|replica| replica.child.id() != holder);
         Ok(now_ms())
+    }
+
+    async fn ask_redis<T: redis::FromRedisValue>(&self, pipeline: &redis::Pipeline) -> Result<T> {
+        let config = redis::AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
+        let client = redis::Client::open(self.redis_at.redis_url())?;
+        Ok(pipeline.query_async(&mut client.get_multiplexed_async_connection_with_config(&config).await?).await?)
     }
 
     /// Redis's `used_memory`.
     pub async fn store_bytes(&self) -> Result<i64> {
-        let mut connection = redis::Client::open(self.redis.redis_url())?.get_multiplexed_async_connection().await?;
-        let info: redis::InfoDict = redis::cmd("INFO").arg("memory").query_async(&mut connection).await?;
+        let (info,): (redis::InfoDict,) = self.ask_redis(redis::pipe().cmd("INFO").arg("memory")).await?;
         info.get("used_memory").context("Redis did not say what memory it uses")
     }
 
-    /// How many successes Redis has recorded.
-    pub async fn results_recorded(&self) -> Result<u64> {
-        Ok(self.client.jobs(None, usize::MAX).await?.iter().map(|job| job.totals.succeeded).sum())
+    /// Each changes when its partition is taken afresh.
+    pub async fn lease_owners(&self) -> Result<Vec<String>> {
+        let mut pipeline = redis::pipe();
+        for partition in 0..self.client.get::<Status>("status", &()).await?.partitions {
+            pipeline.hget(format!("tickwheel:{{{partition}}}:lease"), "owner");
+        }
+        self.ask_redis(&pipeline).await
+    }
+
+    /// What Redis has recorded of all jobs.
+    pub async fn totals(&self) -> Result<Totals> {
+        let mut sum = Totals::default();
+        for JobView { totals, .. } in self.client.jobs(None, usize::MAX).await? {
+            sum.succeeded += totals.succeeded;
+            sum.failed += totals.failed;
+            sum.missed += totals.missed;
+        }
+        Ok(sum)
     }
 }
 

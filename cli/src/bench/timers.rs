@@ -79,7 +79,7 @@ pub async fn set_cancel_and_drain(rig: &mut Rig, n: u32) -> Result<Value> {
 pub async fn backlog(rig: &mut Rig, n: u32) -> Result<Value> {
     let job = timer_job(rig).await?;
     let (created, _) = fill(rig, &job, n).await?;
-    let at_rest = memory_mib(&rig.processes);
+    let at_rest = memory_mib(&rig.processes());
 
     let overdue = n.div_ceil(10);
     let neighbour = JobSpec { every: Some(EVERY_SECOND), ..handled_by("note") };
@@ -96,7 +96,7 @@ pub async fn backlog(rig: &mut Rig, n: u32) -> Result<Value> {
     rig.client.post::<JobView>(&format!("jobs/{job}/resume"), &()).await?;
     let mut peak = 0.0_f64;
     let has_drained = async || {
-        peak = peak.max(memory_mib(&rig.processes).get("scheduler").copied().unwrap_or_default());
+        peak = peak.max(memory_mib(&rig.processes()).get("scheduler").copied().unwrap_or_default());
         Ok(rig.client.get::<JobView>(&format!("jobs/{job}"), &()).await?.totals.succeeded >= u64::from(overdue))
     };
     ensure!(wait_for(Duration::from_secs(600), has_drained).await?, "the overdue timers did not drain");

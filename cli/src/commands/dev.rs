@@ -5,6 +5,7 @@ use std::{path::Path, time::Duration};
 use anyhow::{Result, anyhow};
 use tickwheel_common::{api::Status, process::on_signals};
 use tickwheel_scheduler::{Config, Tuning};
+use tickwheel_servers::{Endpoint, Server, random_secret};
 use tickwheel_worker::Worker;
 use tokio::net::{TcpListener, lookup_host};
 use tokio_util::sync::CancellationToken;
@@ -16,7 +17,6 @@ use crate::{
     dev_files::{self, DevAccess},
     job_file::Contents,
     output,
-    servers::{Endpoint, Server, random_secret},
 };
 
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);

@@ -2,7 +2,7 @@
 
 use std::{sync::atomic::Ordering, time::Duration};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail, ensure};
 use async_nats::{
     Client,
     jetstream::{
@@ -79,7 +79,8 @@ async fn check(services: &Services, may_change: bool) -> Result<()> {
         num_replicas: found.num_replicas.max(wanted.num_replicas),
         ..found.clone()
     };
-    if may_change && mended != *found {
+    if mended != *found {
+        ensure!(may_change, "the NATS stream {name} could drop triggers, until a scheduler has put its settings right");
         tracing::info!("setting the subjects, discard policy, age limit and replicas of the NATS stream {name}");
         jetstream.update_stream(mended).await.map_err(|cause| unusable(&cause))?;
     }

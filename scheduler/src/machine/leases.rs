@@ -186,7 +186,7 @@ impl Machine {
                 "Redis has lost writes that it had confirmed"
             );
             self.peers.lost_writes = Some((self.elapsed, self.now));
-        } else if partition.loaded && !partition.is_leaving() {
+        } else if partition.loaded && !(partition.is_leaving() && stored == partition.commit) {
             tracing::warn!(partition = number, "lost the lease; its new holder goes on from the last commit");
         }
         self.drop_partition(number);

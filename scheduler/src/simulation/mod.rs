@@ -23,12 +23,15 @@ use std::{
     },
 };
 
-use tickwheel::servers::{Endpoint, Server};
+use tickwheel_servers::{Endpoint, Server};
 
 use self::{
     trial::{Options, Sabotage, Summary},
     workload::number_from_env,
 };
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Runs the seeds on all cores, until `stops` says that an outcome ends the search. Returns that seed.
 fn search(
@@ -102,4 +105,14 @@ fn it_notices_a_missing_claim_token() {
 #[test]
 fn it_notices_a_missing_command_id() {
     assert_caught(Sabotage::CommandId, "one cause made two runs");
+}
+
+#[test]
+fn damaged_messages_bring_no_process_down() {
+    let (first, count) = (number_from_env("TICKWHEEL_SEED", 0), number_from_env("TICKWHEEL_SEEDS", 30));
+    let options = Options { sabotage: Some(Sabotage::Checksum), ..Options::default() };
+    assert_eq!(
+        search(first..first + count, &options, |_, outcome| outcome.is_err_and(|it| it == trial::PANICKED)),
+        None
+    );
 }

@@ -12,7 +12,9 @@ use tickwheel_common::{
 };
 
 use super::{
-    replica, worker,
+    replica,
+    trial::Sabotage,
+    worker,
     world::{Seat, World, millis},
 };
 use crate::machine::{Audience, Beacon, Input};
@@ -76,7 +78,11 @@ impl World {
     }
 
     fn encode(&self, message: &impl serde::Serialize) -> Vec<u8> {
-        let bytes = wire::encode(message);
+        let mut bytes = wire::encode(message);
+        while self.sabotage == Some(Sabotage::Checksum) && self.mischance(0.3) {
+            let at = self.roll(0..bytes.len() as u64) as usize;
+            bytes[at] = self.roll(0..256) as u8;
+        }
         self.digest(&bytes);
         bytes
     }
@@ -91,14 +97,17 @@ impl World {
                 Audience::AllWorkers => true,
             };
             if is_meant {
-                self.carry(&self.replicas[from], to, || worker::Event::Orders(wire::decode(&bytes).unwrap()));
+                let orders = || worker::Event::Orders(wire::decode(&bytes).unwrap_or_default());
+                self.carry(&self.replicas[from], to, orders);
             }
         }
     }
 
     pub fn send_beacon(&self, from: usize, beacon: &Beacon) {
+        let bytes = self.encode(beacon);
+        let input = || wire::decode(&bytes).map_or_else(Input::Garbage, Input::Beacon);
         for to in &self.replicas {
-            self.carry(&self.replicas[from], to, || replica::Event::Input(Input::Beacon(beacon.clone())));
+            self.carry(&self.replicas[from], to, || replica::Event::Input(input()));
         }
     }
 
@@ -106,8 +115,9 @@ impl World {
         let (bytes, sender) = (self.encode(report), &self.workers[from]);
         let is_meant = |to: &Seat<_>| to.id().is_some_and(|id| replica.is_none_or(|meant| meant == id));
         for (index, to) in self.replicas.iter().enumerate().filter(|(_, to)| is_meant(to)) {
-            let arrives =
-                self.carry(sender, to, || replica::Event::Input(Input::Report(wire::decode(&bytes).unwrap())));
+            let arrives = self.carry(sender, to, || {
+                replica::Event::Input(wire::decode(&bytes).map_or_else(Input::Garbage, Input::Report))
+            });
             if report.heartbeat.is_none() {
                 continue;
             }

@@ -16,6 +16,8 @@ use super::{
 /// By then every promise has to be kept.
 const HEALING: Span = Span::from_secs(300);
 
+pub const PANICKED: &str = "a process panicked";
+
 /// A safeguard to take out, to show that the simulation can fail.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Sabotage {
@@ -25,6 +27,8 @@ pub enum Sabotage {
     ClaimToken,
     /// Each try of a command is a new one.
     CommandId,
+    /// Bytes of messages change on their way. Nothing is promised then, but that no process fails.
+    Checksum,
 }
 
 #[derive(Default)]
@@ -47,7 +51,7 @@ pub fn run(seed: u64, options: &Options) -> Result<Summary, String> {
         let world = Rc::new(World::new(seed, options));
         let outcome = tokio::select! {
             biased;
-            () = world.has_panicked.notified() => Err("a process panicked".to_owned()),
+            () = world.has_panicked.notified() => return Err(PANICKED.to_owned()),
             broken = watch(&world) => Err(broken),
             outcome = AssertUnwindSafe(story(&world)).catch_unwind() => outcome.unwrap_or(Err("a check panicked".to_owned())),
         };
@@ -58,6 +62,10 @@ pub fn run(seed: u64, options: &Options) -> Result<Summary, String> {
 async fn watch(world: &World) -> String {
     loop {
         sleep(Duration::from_secs(4)).await;
+        if world.sabotage == Some(Sabotage::Checksum) {
+            sleep((SCHEDULES.1 - world.now()).to_duration() * 2).await;
+            return "no promise holds".to_owned();
+        }
         if let Err(broken) = world.ledger.borrow().check_safety() {
             return broken;
         }

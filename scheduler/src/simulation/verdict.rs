@@ -52,7 +52,7 @@ pub async fn check_history(world: &World, store: &Store) -> Result<(), String> {
 
     let (ledger, mut recorded) = (world.ledger.borrow(), BTreeMap::new());
     let has_tasks = |job: &str| ["graph", "sharded", "everywhere"].contains(&job);
- for run in runs.iter().filter(|run| !has_tasks(run.job.as_str())) {
+    for run in runs.iter().filter(|run| !has_tasks(run.job.as_str())) {
         recorded.extend(run.attempts.iter().map(|attempt| ((run.id, attempt.number), attempt)));
     }
     for noted in ledger.attempts.iter().filter(|noted| !has_tasks(&noted.job)) {

@@ -2,7 +2,6 @@
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use tickwheel::servers::{Endpoint, Server};
 use tickwheel_common::{
     Name, Span, Timestamp,
     action::Capability,
@@ -11,6 +10,7 @@ use tickwheel_common::{
     run::{AttemptState, Run, RunId},
     wire::{Answer, Claim, Finish, Heartbeat, Orders, Profile, Report},
 };
+use tickwheel_servers::{Endpoint, Server};
 
 use crate::{
     Tuning,

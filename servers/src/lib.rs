@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeSet,
     fs::{self, DirBuilder, File},
-    io,
+    io::{self, Write},
     net::{Ipv4Addr, TcpListener},
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
@@ -17,8 +17,6 @@ use rand::distr::{Alphanumeric, SampleString};
 use serde::{Deserialize, Serialize};
 use tickwheel_worker::process_group::ProcessGroup;
 use tokio::process::{Child, Command};
-
-use crate::dev_files::write_private;
 
 /// Redis reads all of its data before it is ready.
 const START_TIMEOUT: Duration = Duration::from_secs(300);
@@ -186,4 +184,14 @@ impl Server {
         self.group.terminate().await;
         let _killed_on_drop = tokio::time::timeout(STOP_TIMEOUT, self.child.wait()).await;
     }
+}
+
+/// Replaces a file in one step with one that only its owner can read.
+pub fn write_private(path: &Path, text: &str) -> Result<()> {
+    let write = || {
+        let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+        file.write_all(text.as_bytes())?;
+        file.persist(path).map(drop).map_err(io::Error::from)
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
 }

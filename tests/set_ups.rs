@@ -1,0 +1,214 @@
+//! What is particular to Sentinel, Redis Cluster, a NATS cluster and secured servers.
+
+use std::time::Duration;
+
+use async_nats::jetstream::stream::{Config, DiscardPolicy, RetentionPolicy};
+use futures_util::future::join_all;
+use nix::sys::signal::Signal::{SIGCONT, SIGSTOP};
+
+use crate::{inputs::publish, support::*};
+
+const FIRST_LEASE: &str = "tickwheel:{0}:lease";
+
+/// Triggers the job with each key until it is confirmed, and checks that each has run once.
+async fn assert_each_key_runs_once(api: &Api, worker: &Recorder, keys: &[&str]) {
+    for key in keys {
+        let trigger = async || api.send(Method::POST, "jobs/job/trigger", json!({ "key": key })).await;
+        let run =
+            until_some("a confirmed trigger", async || trigger().await.1["run"].as_str()?.parse::<RunId>().ok()).await;
+        let read = async || api.send(Method::GET, &format!("runs/{run}"), Value::Null).await.1;
+        until("its success", async || read().await["state"] == "succeeded").await;
+        assert_eq!(worker.starts().iter().filter(|start| start.key.as_deref() == Some(key)).count(), 1);
+    }
+}
+
+async fn assert_nothing_counts_without_a_replica(set_up: SetUp) {
+    let (cluster, scheduler, worker) = Cluster::ready_on(SetUp { failover_ms: 60_000, ..set_up }).await;
+    scheduler.put("job", json!({ "handler": "work" })).await;
+    let primaries = cluster.redis.primaries().await.unwrap();
+    let replicas = || cluster.redis.nodes.iter().enumerate().filter(|(index, _)| !primaries.contains(index));
+    replicas().for_each(|(_, node)| node.signal(SIGSTOP));
+    let (refusal, _) = tokio::join!(
+        scheduler.refusal(Method::POST, "jobs/job/trigger", json!({ "key": "a" }), 503),
+        scheduler.is_unready_for("--min-replicas"),
+    );
+    assert_has(refusal, "may or may not");
+    assert!(worker.starts().is_empty());
+    replicas().for_each(|(_, node)| node.signal(SIGCONT));
+    assert_each_key_runs_once(&scheduler, &worker, &["a"]).await;
+}
+
+#[tokio::test]
+async fn under_sentinel_nothing_is_confirmed_or_started_without_a_replica() {
+    assert_nothing_counts_without_a_replica(SetUp::SENTINEL).await;
+}
+
+#[tokio::test]
+async fn in_a_cluster_nothing_is_confirmed_or_started_without_a_replica() {
+    assert_nothing_counts_without_a_replica(SetUp::CLUSTER).await;
+}
+
+/// Triggers without a pause during `fault`, and checks that all that was confirmed runs once.
+async fn assert_nothing_is_lost(scheduler: &Scheduler, worker: &Recorder, fault: impl Future<Output = ()>) {
+    scheduler.put("job", json!({ "handler": "work" })).await;
+    let confirmed = std::cell::RefCell::new(Vec::new());
+    let keep_triggering = async |_| loop {
+        let (_, answer) = scheduler.send(Method::POST, "jobs/job/trigger", json!({})).await;
+        confirmed.borrow_mut().extend(answer["run"].as_str().map(|run| run.parse::<RunId>().unwrap()));
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    };
+    let goes_on = async || {
+        let before = confirmed.borrow().len();
+        until("further confirmations", async || confirmed.borrow().len() > before + 20).await;
+    };
+    tokio::select! {
+        _ = join_all((0..2).map(keep_triggering)) => unreachable!(),
+        () = async { goes_on().await; fault.await; goes_on().await } => {}
+    }
+    let times_run = |run: &RunId, starts: &[Start]| starts.iter().filter(|start| start.run == *run).count();
+    until("every confirmed run", async || {
+        let starts = worker.starts();
+        confirmed.borrow().iter().all(|run| times_run(run, &starts) > 0)
+    })
+    .await;
+    let starts = worker.starts();
+    assert!(starts.iter().all(|start| times_run(&start.run, &starts) == 1));
+    assert!(!scheduler.process.log().contains("has lost writes"));
+}
+
+#[tokio::test]
+async fn a_failover_that_an_operator_asks_for_loses_nothing_while_the_old_primary_still_takes_writes() {
+    let (cluster, scheduler, worker) = Cluster::ready_on(SetUp::SENTINEL).await;
+    assert_nothing_is_lost(&scheduler, &worker, cluster.redis.fail_over(0)).await;
+}
+
+#[tokio::test]
+async fn under_sentinel_a_frozen_primary_is_left_and_so_is_a_dead_sentinel() {
+    let (mut cluster, scheduler, worker) = Cluster::ready_on(SetUp::SENTINEL.with_quick_failover()).await;
+    cluster.redis.sentinels[0].kill().await;
+    let primary = &cluster.redis.nodes[cluster.redis.owner_of(FIRST_LEASE).await];
+    assert_nothing_is_lost(&scheduler, &worker, async { primary.signal(SIGSTOP) }).await;
+}
+
+#[tokio::test]
+async fn in_a_cluster_a_frozen_primary_is_left() {
+    let cluster = Cluster::start_on(SetUp::CLUSTER.with_quick_failover()).await;
+    // Its replica will have none of its own.
+    let scheduler = cluster.scheduler(&["--partitions", "1", "--min-replicas", "0"]).await;
+    let worker = Recorder::start(&cluster, 8);
+    scheduler.put("job", json!({ "handler": "work" })).await;
+    assert_each_key_runs_once(&scheduler, &worker, &["a"]).await;
+    let primary = &cluster.redis.nodes[cluster.redis.owner_of(FIRST_LEASE).await];
+    let copies: u8 = cluster.redis.try_ask(primary, &["WAIT", "1", "0"]).await.unwrap();
+    assert_eq!(copies, 1);
+    primary.signal(SIGSTOP);
+    assert_each_key_runs_once(&scheduler, &worker, &["b", "a"]).await;
+}
+
+#[tokio::test]
+async fn slots_move_under_load() {
+    let (cluster, scheduler, worker) = Cluster::ready_on(SetUp::CLUSTER).await;
+    let own = format!("{{{}}}", "job".parse::<tickwheel_common::Name>().unwrap().partition(16));
+    let moves = async {
+        for tag in [&own, "{all}", "tickwheel:inbox", &own] {
+            cluster.redis.move_slot(tag, Duration::from_millis(50)).await;
+        }
+    };
+    assert_nothing_is_lost(&scheduler, &worker, moves).await;
+    cluster.redis.ask::<String>(&["XADD", "tickwheel:inbox", "*", "job", "job", "delete", "1"]).await;
+    until("the inbox to be read", async || scheduler.status().await.jobs == 0).await;
+}
+
+#[tokio::test]
+async fn a_url_of_the_wrong_set_up_says_which_to_use() {
+    let (sentinel, sharded) = tokio::join!(Cluster::start_on(SetUp::SENTINEL), Cluster::start_on(SetUp::CLUSTER));
+    let plain = |redis: &Redis, node: &Node| format!("redis://:{}@127.0.0.1:{}", redis.password, node.port);
+    for (url, fix) in [
+        (plain(&sentinel.redis, &sentinel.redis.sentinels[0]), "it is a Sentinel; write redis+sentinel://"),
+        (plain(&sentinel.redis, &sentinel.redis.nodes[1]), "it is a replica"),
+        (plain(&sharded.redis, &sharded.redis.nodes[0]), "start its URL with redis+cluster://"),
+        (sentinel.redis.url().replace("/main", "/mian"), "0 of 3 Sentinels say where mian is"),
+    ] {
+        sentinel.launch(sentinel.command(&["scheduler"]).env("TICKWHEEL_REDIS", url)).is_unready_for(fix).await;
+    }
+}
+
+#[tokio::test]
+async fn every_set_up_works_with_client_certificates_and_credentials() {
+    for set_up in [SetUp::STANDALONE, SetUp::SENTINEL, SetUp::CLUSTER] {
+        let cluster = Cluster::start_on(SetUp { secure: true, ..set_up }).await;
+        let untrusting = cluster.redis.url().replace(&format!("ca={}", cluster.path("cert.pem").display()), "");
+        cluster
+            .launch(cluster.command(&["scheduler"]).env("TICKWHEEL_REDIS", untrusting))
+            .is_unready_for("certificate")
+            .await;
+
+        let (scheduler, url) =
+            (cluster.scheduler(&[]).await, cluster.nats.url().replace("scheduler.creds", "worker.creds"));
+        let worker = Process::spawn(cluster.command(&["worker", "--allow-shell"]).env("TICKWHEEL_NATS", url));
+        scheduler.put("job", json!({ "shell": "echo safe" })).await;
+        publish(&cluster.nats_client().await, "job", &[], "").await;
+        let run = scheduler.runs_with("job", 1, RunState::Succeeded).await[0].id.to_string();
+        until("the log", async || cluster.cli(&scheduler, &["logs", &run]).await.success().contains("safe")).await;
+        assert!(!worker.log().contains("WARN") && !scheduler.process.log().contains("Violation"));
+    }
+}
+
+#[tokio::test]
+async fn the_systems_authorities_and_an_nkey_are_enough() {
+    let mut cluster = Cluster::stopped(SetUp { secure: true, ..SetUp::STANDALONE });
+    let (user, node) = (nkeys::KeyPair::new_user(), &cluster.nats.nodes[0]);
+    let tls = r#"tls { cert_file: "../cert.pem", key_file: "../key.pem" }"#;
+    let users = format!("authorization {{ users: [{{ nkey: {} }}] }}", user.public_key());
+    node.launch
+        .configure(&format!("listen: \"127.0.0.1:{}\"\njetstream {{ store_dir: \".\" }}\n{tls}\n{users}", node.port))
+        .unwrap();
+    let nats = format!("tls://127.0.0.1:{}?nkey=user.nk", node.port);
+    cluster.write("user.nk", user.seed().unwrap() + "\r\n");
+    tokio::join!(cluster.redis.start(), cluster.nats.start());
+    cluster.redis.configure(&["tls-auth-clients", "no"]).await;
+    let mut command = cluster.command(&["scheduler"]);
+    command.env("TICKWHEEL_REDIS", cluster.redis.url().split('?').next().unwrap()).env("TICKWHEEL_NATS", nats);
+    cluster.launch(command.env("SSL_CERT_FILE", "cert.pem")).is_ready().await;
+}
+
+#[tokio::test]
+async fn published_triggers_outlast_the_nats_server_that_confirmed_them() {
+    let (mut cluster, mut scheduler, worker) = Cluster::ready_on(SetUp::STANDALONE.with_nats_cluster()).await;
+    scheduler.put("job", json!({ "handler": "work" })).await;
+    scheduler.process.stop().await;
+    let nats = cluster.nats_client().await;
+    for number in 0..20 {
+        publish(&nats, "job", &[], number.to_string()).await;
+    }
+    cluster.nats.is_whole().await;
+    let stream = until_some("the stream", async || cluster.nats.stream().await).await;
+    assert_eq!(stream.config.num_replicas, 3);
+    let leader = stream.cluster.unwrap().leader.unwrap();
+    cluster.nats.nodes.iter_mut().find(|node| leader == format!("n{}", node.port)).unwrap().kill().await;
+
+    let scheduler = cluster.scheduler(&[]).await;
+    scheduler.runs_with("job", 20, RunState::Succeeded).await;
+    let mut numbers = Vec::from_iter(worker.starts().iter().map(|start| start.params.as_u64().unwrap()));
+    numbers.sort_unstable();
+    assert_eq!(numbers, Vec::from_iter(0..20));
+}
+
+#[tokio::test]
+async fn a_stream_that_would_drop_triggers_is_mended_or_refused() {
+    let cluster = Cluster::start_on(SetUp::STANDALONE).await;
+    let jetstream = async_nats::jetstream::new(cluster.nats_client().await);
+    let (name, max_age) = ("tickwheel-triggers", Duration::from_secs(600));
+    let careless = Config { name: name.to_owned(), max_age, max_bytes: 1 << 20, ..Config::default() };
+    jetstream.create_stream(careless.clone()).await.unwrap();
+    let mut scheduler = cluster.launch(&mut cluster.command(&["scheduler"]));
+    scheduler.is_unready_for("is not a work queue").await;
+    scheduler.process.stop().await;
+
+    jetstream.delete_stream(name).await.unwrap();
+    jetstream.create_stream(Config { retention: RetentionPolicy::WorkQueue, ..careless }).await.unwrap();
+    let _scheduler = cluster.scheduler(&[]).await;
+    let config = cluster.nats.stream().await.unwrap().config;
+    assert_eq!((config.discard, config.max_age, config.max_bytes), (DiscardPolicy::New, Duration::ZERO, 1 << 20));
+    assert_eq!(config.subjects, ["tickwheel.trigger.>"]);
+}
