@@ -64,7 +64,7 @@ async fn a_timeout_and_the_workers_death_both_end_the_whole_process_tree() {
 
 #[tokio::test]
 async fn a_shell_job_has_its_own_variables_folder_interpreter_and_user_and_its_secrets_stay_on_the_worker() {
-    let cluster = Cluster::start().await;
+    let cluster = Cluster::start_on(SetUp::STANDALONE).await;
     cluster.write("secrets/FROM_FILE", "file-s3cret\n");
     cluster.write("work/marker", "");
     let mut command = cluster.command(&["worker", "--allow-shell", "--secrets-dir", "secrets"]);

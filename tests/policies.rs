@@ -169,3 +169,28 @@ async fn history_stays_in_its_budget_and_failures_outlast_successes() {
     let bytes: u64 = cluster.redis.ask(&["MEMORY", "USAGE", "tickwheel:{0}:history:frequent", "SAMPLES", "0"]).await;
     assert!(bytes < 1_400_000, "{bytes}");
 }
+
+#[tokio::test]
+async fn more_due_jobs_than_the_fleet_can_take_queue_one_run_each_and_account_for_the_rest() {
+    let cluster = Cluster::start().await;
+    let (scheduler, start) = (cluster.scheduler(&[]).await, Timestamp((Timestamp::now().0 / 1000 + 5) * 1000));
+    let job = json!({ "handler": "work", "every": "100ms", "misfire_after": "1s", "start": start, "end": start + Span(3950) });
+    scheduler.put_many(400, job).await;
+    clock_reaches(start + Span::from_secs(5)).await;
+    until("a run of each job", async || scheduler.status().await.queued >= 400).await;
+    assert_eq!(scheduler.why("job-399", start + Span(3900)).await.cause, Cause::NoWorker);
+    assert!(scheduler.status().await.queued <= 800);
+
+    let worker = Recorder::start(&cluster, 8);
+    for index in (0..400).step_by(40) {
+        let name = format!("job-{index}");
+        worker.reaches(&name, start + Span(3900)).await;
+        let runs = scheduler.runs(&name).await;
+        assert_accounted(&runs, Span(100));
+        assert_eq!(runs.iter().map(|run| run.count).sum::<u64>(), 40);
+        assert!(
+            runs.iter().all(|run| run.state != RunState::Missed || run.cause == Some(Cause::NoWorker)),
+            "{runs:#?}"
+        );
+    }
+}

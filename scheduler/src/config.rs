@@ -42,6 +42,9 @@ pub struct Tuning {
     pub log_age: Duration,
     /// How many timers of one job may be pending.
     pub max_timers: u64,
+    /// With this many jobs waiting for slots, a due time stays in the wheel until its job's turn. Else a load beyond the
+    /// fleet's would fill memory and Redis with waiting runs, and writing those would leave no time to start any.
+    pub crowd: usize,
 }
 
 impl Default for Tuning {
@@ -52,6 +55,7 @@ impl Default for Tuning {
             max_clock_skew: Duration::from_secs(5),
             history_bytes: 256 << 20,
             max_queued: 100_000,
+            crowd: 256,
             max_timers: 50_000_000,
             log_bytes: 256 << 20,
             log_age: Duration::from_secs(7 * 86_400),

@@ -69,9 +69,9 @@ impl Services {
         if obstacles.is_empty() {
             obstacles.extend(self.replication.get());
         }
-        if obstacles.is_empty() && health.stalled > 0 {
+        if obstacles.is_empty() && health.stalled {
             let cause = self.commander.engine.trouble.get().map(|cause| format!(" (last error: {cause})"));
-            obstacles.push(format!("{} partitions are waiting for Redis{}", health.stalled, cause.unwrap_or_default()));
+            obstacles.push(format!("partitions are waiting for Redis{}", cause.unwrap_or_default()));
         }
         if obstacles.is_empty() && health.unserved > 0 {
             obstacles.push(format!("{} of {} partitions have no holder", health.unserved, self.store.partitions));

@@ -136,8 +136,10 @@ impl<D: Door> Caller<'_, D> {
             let answer = self.door.ask("plain", Ask::SetTimer { params, key, at }).await?;
             let has_moved = answer == Answer::Timer(TimerOutcome::Moved);
             pending.inspect(|&earlier| self.count_on(earlier, if has_moved { Fate::Never } else { Fate::Once }));
-            self.count_on(params, Fate::Once);
-            pending = Some(params);
+            // The time of one that has fired, which makes this a repeat.
+            let is_repeat = answer == Answer::Timer(TimerOutcome::AlreadyFired);
+            self.count_on(params, if is_repeat { Fate::Never } else { Fate::Once });
+            pending = if is_repeat { pending } else { Some(params) };
             self.dawdle().await;
         }
         let (params, key) = pending.zip(key).filter(|_| self.random.random_bool(0.5))?;

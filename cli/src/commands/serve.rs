@@ -34,6 +34,7 @@ pub async fn scheduler(args: SchedulerArgs, common: &Common) -> Result<()> {
             max_timers: args.max_timers.unwrap_or(default.max_timers),
             log_bytes: args.log_mib.map_or(default.log_bytes, |mib| u64::from(mib) << 20),
             log_age: args.log_age.map_or(default.log_age, Span::to_duration),
+            ..default
         },
     };
     let stop = CancellationToken::new();

@@ -161,8 +161,9 @@ fn foresee(
             (Cause::Pending, format!("it is to start at {start}"))
         }
         Verdict::Allowed => {
-            let obstacle = stored.state.obstacle.as_ref().filter(|_| services.obstacles().is_empty());
-            let obstacle = obstacle.unwrap_or(&Obstacle::Outage);
+            // With all well, it can only be behind many other jobs.
+            let obstacle = stored.state.obstacle.as_ref().unwrap_or(&Obstacle::Slots);
+            let obstacle = if services.obstacles().is_empty() { obstacle } else { &Obstacle::Outage };
             (obstacle.cause(), format!("it waits to become a run: {}", obstacle.describe(&record.definition, false)))
         }
     }

@@ -16,9 +16,6 @@ use crate::{command::Reply, progress::Progress, record::Backlog, store::Writes};
 pub(super) const SOON: Duration = Duration::from_millis(5);
 /// How long a fire waits for its grant, so that the run is written once instead of twice.
 const FIRE_DELAY: Duration = Duration::from_millis(100);
-/// How long it may wait while workers are busily taking the runs ahead of it.
-const LONGEST_FIRE_DELAY: Duration = Duration::from_secs(5);
-const HURRIED_A_SWEEP: usize = 16_384;
 /// Idempotency keys last for one generation at least, and two at most.
 const KEY_GENERATION: Span = Span::from_secs(24 * 3600);
 const KEYS_A_GENERATION: u64 = 1_000_000;
@@ -51,21 +48,10 @@ impl Machine {
     }
 
     pub(super) fn hurry_unwritten_fires(&mut self) {
-        let mut hurried = 0;
-        while hurried < HURRIED_A_SWEEP
-            && let Some(&(_, key)) = self.unwritten.front().filter(|(at, _)| *at <= self.elapsed)
-        {
-            self.unwritten.pop_front();
-            let Some((entry, Dirt::Fired(since))) = self.jobs.get(key).map(|entry| (entry, entry.dirt)) else {
-                continue;
-            };
-            let flowing =
-                entry.current_line().is_some_and(|line| line.in_lane && self.dispatcher.is_flowing(line, self.elapsed));
-            if self.elapsed < since + if flowing { LONGEST_FIRE_DELAY } else { FIRE_DELAY } {
-                self.unwritten.push_back((self.elapsed + FIRE_DELAY, key));
-            } else {
+        while let Some((_, key)) = self.unwritten.pop_front_if(|(at, _)| *at <= self.elapsed) {
+            let is_overdue = |dirt| matches!(dirt, Dirt::Fired(since) if since + FIRE_DELAY <= self.elapsed);
+            if self.jobs.get(key).is_some_and(|entry| is_overdue(entry.dirt)) {
                 self.write_soon(key);
-                hurried += 1;
             }
         }
     }

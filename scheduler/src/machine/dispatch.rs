@@ -30,6 +30,9 @@ const OFFER_TIMEOUT: Duration = Duration::from_millis(300);
 const DIRECT_SPELL: Duration = Duration::from_secs(1);
 /// A lane that made an offer this recently is being served.
 const FLOWING: Duration = Duration::from_millis(100);
+/// After this long in a lane that is being served, a job gets a run that users can see. In any other it gets one at once.
+const LONGEST_UNFIRED: Duration = Duration::from_secs(5);
+const HURRIED_A_SWEEP: usize = 1024;
 /// How many routed tasks in a row may wait for their own worker before a lane's turn ends.
 const MOST_MISSES: usize = 64;
 const TIDY: Duration = Duration::from_secs(10);
@@ -43,6 +46,8 @@ pub(super) struct Dispatcher {
     last_offer: u64,
     last_turn: u64,
     tidy_at: Duration,
+    /// How many lines the lanes have.
+    pub lined_up: usize,
     /// Runs or slots may have become available.
     pub due: bool,
 }
@@ -77,7 +82,10 @@ impl LaneId {
 /// The lines that need the same workers. They take turns, one run each, so a long one delays no other.
 #[derive(Default)]
 struct Lane {
-    lines: VecDeque<(JobKey, LineId)>,
+    /// Each with the time that it lined up.
+    lines: VecDeque<(JobKey, LineId, Duration)>,
+    /// So many at the front have been fired ahead of their turn.
+    hurried: usize,
     last_turn: u64,
     offered_at: Option<Duration>,
     /// Its last turn ended for want of a free slot.
@@ -92,23 +100,6 @@ struct Pending {
 }
 
 impl Dispatcher {
-    pub fn line_up(&mut self, line: &Line, priority: i32, key: JobKey) {
-        let group = self.groups.entry(line.terms().group.clone()).or_default();
-        let lane = group.lanes.entry(LaneId::of(line, priority)).or_insert_with_key(|id| {
-            group.new_lanes.push(id.clone());
-            Lane::default()
-        });
-        lane.lines.push_back((key, line.id));
-        self.due = true;
-    }
-
-    /// Whether runs like those of `line` are being taken, so that one which waits will soon be granted.
-    pub fn is_flowing(&self, line: &Line, elapsed: Duration) -> bool {
-        let lane =
-            self.groups.get(&line.job.group).and_then(|group| group.lanes.get(&LaneId::of(line, line.job.priority)));
-        lane.and_then(|lane| lane.offered_at).is_some_and(|at| elapsed < at + FLOWING)
-    }
-
     pub fn wake_at(&self) -> Option<Duration> {
         let expiry = self.offers.first_key_value().map(|(_, oldest)| oldest.sent_at + OFFER_TIMEOUT);
         if self.due { Some(Duration::ZERO) } else { expiry }
@@ -131,6 +122,48 @@ impl Dispatcher {
 }
 
 impl Machine {
+    /// Puts the line at `index` of a job in its lane.
+    pub(super) fn line_up(&mut self, key: JobKey, index: usize) {
+        let entry = &mut self.jobs[key];
+        let (priority, line) = (entry.current().map_or(0, |job| job.priority), &mut entry.lines[index]);
+        if std::mem::replace(&mut line.in_lane, true) {
+            return;
+        }
+        let group = self.dispatcher.groups.entry(line.terms().group.clone()).or_default();
+        let lane = group.lanes.entry(LaneId::of(line, priority)).or_insert_with_key(|id| {
+            group.new_lanes.push(id.clone());
+            Lane::default()
+        });
+        lane.lines.push_back((key, line.id, self.elapsed));
+        (self.dispatcher.due, self.dispatcher.lined_up) = (true, self.dispatcher.lined_up + 1);
+    }
+
+    /// Fires some of the jobs whose turn is long in coming.
+    pub(super) fn hurry_unfired(&mut self) {
+        let mut keys = Vec::new();
+        for lane in self.dispatcher.groups.values_mut().flat_map(|group| group.lanes.values_mut()) {
+            let is_flowing = lane.offered_at.is_some_and(|at| self.elapsed < at + FLOWING);
+            let patience = if is_flowing { LONGEST_UNFIRED } else { FLOWING };
+            while let Some(&(key, ..)) = lane.lines.get(lane.hurried).filter(|it| it.2 + patience <= self.elapsed)
+                && keys.len() < HURRIED_A_SWEEP
+            {
+                lane.hurried += 1;
+                keys.push(key);
+            }
+        }
+        for key in keys {
+            if self.jobs.get(key).is_some_and(|entry| entry.is_held_back) && self.is_served(key) {
+                self.fire_in_turn(key);
+            }
+        }
+    }
+
+    fn is_served(&self, key: JobKey) -> bool {
+        self.partitions[usize::from(self.jobs[key].partition)]
+            .as_ref()
+            .is_some_and(|held| held.is_serving(self.elapsed))
+    }
+
     pub(super) fn dispatch(&mut self) {
         while let Some((&id, oldest)) = self.dispatcher.offers.first_key_value()
             && oldest.sent_at + OFFER_TIMEOUT <= self.elapsed
@@ -194,12 +227,17 @@ impl Machine {
     /// Gives the lane's next line its turn. `place` is called with a run that needs a worker, and says whether it has
     /// offered it. Returns whether the turn was used, or nothing if the lane is empty.
     fn take_turn(&mut self, group: &Name, lane: &LaneId, place: impl FnOnce(&mut Self, RunId) -> bool) -> Option<bool> {
-        let (key, line) = self.lane(group, lane).lines.pop_front()?;
-        let Some(entry) = self.jobs.get_mut(key) else { return Some(true) };
-        entry.lines.iter_mut().filter(|own| own.id == line).for_each(|own| own.in_lane = false);
-        let (number, elapsed) = (entry.partition, self.elapsed);
-        let is_used = match self.partition(number).is_serving(elapsed).then(|| self.next_to_start(key, line)).flatten()
-        {
+        let own = self.lane(group, lane);
+        let (key, line, _) = own.lines.pop_front()?;
+        own.hurried = own.hurried.saturating_sub(1);
+        self.dispatcher.lined_up -= 1;
+        let Some(is_held_back) = self.jobs.get(key).map(|entry| entry.is_held_back) else { return Some(true) };
+        let is_served = self.is_served(key);
+        if is_held_back && is_served {
+            self.fire_in_turn(key);
+        }
+        self.jobs[key].lines.iter_mut().filter(|own| own.id == line).for_each(|own| own.in_lane = false);
+        let is_used = match is_served.then(|| self.next_to_start(key, line)).flatten() {
             Some(run) if self.jobs[key].line(line).has_runs_of_tasks() => {
                 self.spread(run);
                 true
@@ -340,10 +378,19 @@ impl Machine {
             return;
         }
         self.dispatcher.tidy_at = self.elapsed + TIDY;
-        let exists =
-            |&(key, line): &(JobKey, LineId)| self.jobs.get(key).is_some_and(|entry| entry.find_line(line).is_some());
+        let exists = |&(key, line, _): &(JobKey, LineId, _)| {
+            self.jobs.get(key).is_some_and(|entry| entry.find_line(line).is_some())
+        };
         for group in self.dispatcher.groups.values_mut() {
-            group.lanes.values_mut().for_each(|lane| lane.lines.retain(exists));
+            for lane in
+                group.lanes.values_mut().filter(|lane| lane.offered_at.is_none_or(|at| at + TIDY < self.elapsed))
+            {
+                self.dispatcher.lined_up -= lane.lines.len();
+                lane.lines.retain(exists);
+                self.dispatcher.lined_up += lane.lines.len();
+                // Their runs may have misfired since.
+                lane.hurried = if lane.hurried >= lane.lines.len() { 0 } else { lane.hurried };
+            }
             group.lanes.retain(|_, lane| !lane.lines.is_empty());
             group.new_lanes.clear();
         }
@@ -351,7 +398,7 @@ impl Machine {
 
     /// The kinds of run that wait for a worker which does not exist.
     pub(super) fn starved_lanes(&self) -> Vec<String> {
-        let waiting = |&(key, line): &(JobKey, LineId)| {
+        let waiting = |&(key, line, _): &(JobKey, LineId, _)| {
             let entry = self.jobs.get(key).filter(|entry| !entry.is_paused());
             entry?.find_line(line).filter(|line| line.queues().any(|queue| !queue.window.is_empty())).map(Line::terms)
         };

@@ -38,6 +38,8 @@ pub(super) struct Entry {
     pub last_granted: Option<RunId>,
 
     pub wake_at: Option<Timestamp>,
+    /// A due time has passed, and waits in the wheel for the job's turn.
+    pub is_held_back: bool,
     pub listed_hungry: bool,
     pub listed_idle: bool,
 
@@ -86,6 +88,7 @@ impl Entry {
             under_way: 0,
             last_granted: None,
             wake_at: None,
+            is_held_back: false,
             listed_hungry: false,
             listed_idle: false,
             dirt: Dirt::Clean,

@@ -10,21 +10,16 @@ use tickwheel_common::{
 use super::{
     Machine,
     entry::{Dirt, Entry, JobKey},
-    line::LEAST_WINDOW,
+    line::{LEAST_WINDOW, Line},
     misfires::misfire_reason,
 };
-use crate::obstacle::Obstacle;
+use crate::{obstacle::Obstacle, record::LineId};
 
 /// The most due times that an edit, a pause or a delete turns into runs before it takes effect.
 const MOST_SETTLED: usize = 10_000;
 
-/// Whether further due times should stay in the wheel for now, where any number of them take no room.
-fn is_backed_up(entry: &Entry) -> bool {
-    entry.current_line().is_some_and(|line| {
-        matches!(line.job.overlap, Overlap::Queue | Overlap::Allow)
-            && (matches!(entry.dirt, Dirt::Fired(_))
-                || line.stored.unstarted_due + line.unstored.unstarted_due >= LEAST_WINDOW as u64)
-    })
+fn keeps_every_run(line: &Line) -> bool {
+    matches!(line.job.overlap, Overlap::Queue | Overlap::Allow)
 }
 
 /// Excluded due times in a row become one record, when the exclusion ends. A fixed delay goes on from there.
@@ -58,8 +53,41 @@ impl Entry {
 }
 
 impl Machine {
-    /// Fires what is due, and sets the wake-up for what is not. A job that is backed up goes on after its next commit.
+    /// Fires what is due, and sets the wake-up for what is not.
     pub(super) fn fire(&mut self, key: JobKey) {
+        self.fire_while(key, Self::may_fire_now);
+    }
+
+    /// Fires a job that was held back, as far as it takes to give it a run.
+    pub(super) fn fire_in_turn(&mut self, key: JobKey) {
+        self.fire_while(key, |machine, key| {
+            machine.jobs[key].current_line().is_none_or(|line| !keeps_every_run(line) || line.unstarted_due() == 0)
+        });
+        // The run that it replaces must not have the turn.
+        if self.jobs[key].state.replacing.is_some() {
+            self.tend_lines(key);
+        }
+    }
+
+    /// Whether a due time becomes a run now. If not it stays in the wheel, where any number take no room, until the
+    /// job's turn or its next commit.
+    fn may_fire_now(&mut self, key: JobKey) -> bool {
+        let entry = &mut self.jobs[key];
+        let main = LineId::new(entry.state.revision, false);
+        let Some(index) = entry.lines.iter().rposition(|line| line.id == main) else { return true };
+        let (keeps_all, waiting) = (keeps_every_run(&entry.lines[index]), entry.lines[index].unstarted_due());
+        // What `skip` and `replace` do to a run that is under way cannot wait.
+        if self.dispatcher.lined_up < self.tuning.crowd || !keeps_all && entry.under_way > 0 {
+            return !keeps_all || !matches!(entry.dirt, Dirt::Fired(_)) && waiting < LEAST_WINDOW as u64;
+        }
+        entry.is_held_back = true;
+        if waiting == 0 {
+            self.line_up(key, index);
+        }
+        false
+    }
+
+    fn fire_while(&mut self, key: JobKey, may_fire: impl Fn(&mut Self, JobKey) -> bool) {
         loop {
             let entry = &self.jobs[key];
             // The usual case, which spares a cache miss on the definition.
@@ -76,9 +104,10 @@ impl Machine {
             });
             let Some((time, index, due, spread)) = turns.min() else { return };
             if time > self.now {
+                self.jobs[key].is_held_back = false;
                 return self.wake(key, time);
             }
-            if is_backed_up(entry) {
+            if !may_fire(self, key) {
                 return;
             }
             self.fire_next(key, index, due, self.now - spread);
@@ -158,7 +187,7 @@ impl Machine {
         if let Some(until) = missed {
             let was_away =
                 self.partitions[usize::from(entry.partition)].as_ref().is_some_and(|held| start < held.since);
-            let obstacle = entry.state.obstacle.as_ref().filter(|_| !was_away);
+            let obstacle = entry.obstacle().filter(|_| !was_away);
             return Some((until, RunState::Missed, misfire_reason(job, obstacle.unwrap_or(&Obstacle::Outage))));
         }
         if start > due {

@@ -68,8 +68,8 @@ pub(crate) struct Health {
     pub stopping: bool,
     /// Partitions that have been without a holder for longer than a takeover lasts.
     pub unserved: usize,
-    /// Partitions of this replica that are waiting for Redis.
-    pub stalled: usize,
+    /// A partition of this replica is waiting for Redis.
+    pub stalled: bool,
     /// This replica holds the first partition, and with it the job of reading the feeds.
     pub reads_feeds: bool,
 }
@@ -90,7 +90,7 @@ impl Machine {
             clock_distrusted: self.clock.distrusted,
             stopping: self.leases.stopping,
             unserved: self.leases.unserved(self.elapsed.saturating_sub(self.tuning.lease * 3)),
-            stalled: self.partitions.iter().flatten().filter(|held| held.is_stalled(self.elapsed)).count(),
+            stalled: self.partitions.iter().flatten().any(|held| held.is_stalled(self.elapsed)),
             reads_feeds: self.partitions[0].as_ref().is_some_and(|first| !first.is_leaving()),
         }
     }

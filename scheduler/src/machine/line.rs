@@ -109,6 +109,11 @@ impl Line {
         self.id.step().is_none() && self.job.has_tasks()
     }
 
+    /// How many runs of a schedule wait for their first attempt.
+    pub fn unstarted_due(&self) -> u64 {
+        self.stored.unstarted_due + self.unstored.unstarted_due
+    }
+
     pub fn is_empty(&self) -> bool {
         self.in_memory == 0 && self.stored.runs == 0
     }

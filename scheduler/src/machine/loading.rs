@@ -224,7 +224,7 @@ impl Machine {
     }
 
     /// Takes a run into memory, in none of its job's lists yet.
-    fn admit(&mut self, key: JobKey, open: OpenRun, stored: Stored) -> &mut Live {
+    pub(super) fn admit(&mut self, key: JobKey, open: OpenRun, stored: Stored) -> &mut Live {
         self.jobs[key].line(open.line()).in_memory += 1;
         let live =
             Live { open, tasks: None, counted_on: None, job: key, phase: Phase::Spilled, stored, touched: false };

@@ -8,7 +8,7 @@ use tickwheel_common::{
 
 use super::{
     Machine,
-    entry::{JobKey, Stored, is_unstarted_due},
+    entry::{Entry, JobKey, Stored, is_unstarted_due},
     limits::{Gate, hash_of_param},
     line::LEAST_WINDOW,
 };
@@ -22,6 +22,13 @@ pub(super) fn misfire_reason(job: &Job, obstacle: &Obstacle) -> (Cause, String) 
 /// The time after which the run is late, if it can be.
 fn deadline(run: &Run, job: &Job) -> Option<Timestamp> {
     is_unstarted_due(run).then(|| run.start_at.unwrap_or(run.scheduled_at) + job.misfire_after)
+}
+
+impl Entry {
+    /// What has kept its due times from starting, as far as is known.
+    pub(super) fn obstacle(&self) -> Option<&Obstacle> {
+        self.state.obstacle.as_ref().or(self.is_held_back.then_some(&Obstacle::Slots))
+    }
 }
 
 impl Machine {
@@ -58,7 +65,7 @@ impl Machine {
     pub(super) fn end_as_missed(&mut self, id: RunId) {
         let live = &self.runs[&id];
         let entry = &self.jobs[live.job];
-        let obstacle = entry.state.obstacle.as_ref().unwrap_or(&Obstacle::Outage);
+        let obstacle = entry.obstacle().unwrap_or(&Obstacle::Outage);
         let (cause, reason) = misfire_reason(&entry.line_of(&live.open).job, obstacle);
         self.end_run(id, RunState::Missed, Some(cause), Some(reason));
     }

@@ -169,6 +169,7 @@ impl Machine {
         if self.elapsed >= self.sweep_at {
             self.sweep_at = next_multiple(self.elapsed, SWEEP);
             self.give_up_on_silent_workers();
+            self.hurry_unfired();
             self.hurry_unwritten_fires();
             self.tidy_lanes();
             self.dispatcher.due = true;

@@ -74,7 +74,7 @@ impl Machine {
     /// Puts a new run straight into history.
     pub(super) fn record_unrun(&mut self, key: JobKey, run: Run, state: RunState, (cause, reason): (Cause, String)) {
         let id = run.id;
-        self.admit_run(key, OpenRun::new(run, 0), Stored::Nowhere, Phase::Spilled);
+        self.admit(key, OpenRun::new(run, 0), Stored::Nowhere);
         self.end_run(id, state, Some(cause), Some(reason));
     }
 
@@ -85,8 +85,14 @@ impl Machine {
         let (key, is_task, run) = (live.job, live.open.task.is_some(), &mut live.open.run);
         (run.state, run.cause, run.reason, run.finished_at) = (state, cause.or(run.cause), reason, Some(self.now));
         tracing::debug!(job = %run.job, run = %id, %state, reason = run.reason, "run ended");
+        // Under overload each run that starts comes with a record of those that did not, and both wait for its grant.
+        let may_wait = state == RunState::Missed && live.stored == Stored::Nowhere && self.jobs[key].is_held_back;
         self.touch(id);
-        self.write_soon(key);
+        if may_wait {
+            self.write_eventually(key)
+        } else {
+            self.write_soon(key)
+        }
         if is_task {
             return self.on_task_ended(id);
         }

@@ -73,11 +73,7 @@ impl Machine {
             look_again.into_iter().for_each(|time| self.wake(key, time));
             let (entry, line) = (&self.jobs[key], &self.jobs[key].lines[index]);
             match (is_ready && !line.in_lane).then(|| self.line_gate(entry, line, entry.under_way)) {
-                Some(Gate::Open) => {
-                    let priority = entry.current().map_or(0, |job| job.priority);
-                    self.dispatcher.line_up(line, priority, key);
-                    self.jobs[key].lines[index].in_lane = true;
-                }
+                Some(Gate::Open) => self.line_up(key, index),
                 Some(Gate::ShutUntil(time)) => self.wake(key, time),
                 Some(Gate::Shut) | None => {}
             }

@@ -30,6 +30,8 @@ use self::{
     workload::number_from_env,
 };
 
+const MOST_FAILURES: usize = 10;
+
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
@@ -58,16 +60,24 @@ fn search(
 #[test]
 fn the_promises_hold() {
     let (first, count) = (number_from_env("TICKWHEEL_SEED", 0), number_from_env("TICKWHEEL_SEEDS", 300));
-    let (options, totals) = (Options { prints: count == 1, ..Options::default() }, Mutex::new(BTreeMap::new()));
-    let failed = search(first..first + count, &options, |seed, outcome| {
-        let counts = outcome.inspect_err(|broken| eprintln!("seed {seed}: {broken}")).map(|summary| summary.counts);
-        let mut totals = totals.lock().unwrap();
-        counts
-            .map(|counts| counts.into_iter().for_each(|(what, count)| *totals.entry(what).or_insert(0) += count))
-            .is_err()
+    let options = Options { prints: count == 1, ..Options::default() };
+    let results = Mutex::new((BTreeMap::new(), Vec::new()));
+    search(first..first + count, &options, |seed, outcome| {
+        let (totals, failed) = &mut *results.lock().unwrap();
+        match outcome {
+            Ok(summary) => {
+                summary.counts.into_iter().for_each(|(what, count)| *totals.entry(what).or_insert(0) += count)
+            }
+            Err(broken) => {
+                eprintln!("seed {seed}: {broken}");
+                failed.push(seed);
+            }
+        }
+        failed.len() >= MOST_FAILURES
     });
-    assert_eq!(failed, None, "`scripts/simulate 1 SEED` shows what happens");
-    println!("{count} seeds from {first}: {:#?}", totals.into_inner().unwrap());
+    let (totals, failed) = results.into_inner().unwrap();
+    println!("{count} seeds from {first}: {totals:#?}");
+    assert!(failed.is_empty(), "the seeds {failed:?} failed; `scripts/simulate 1 SEED` shows what happens");
 }
 
 #[test]

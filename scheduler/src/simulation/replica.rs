@@ -52,7 +52,8 @@ impl Replica {
     async fn live(mut self) -> Option<()> {
         let world = self.world.clone();
         let seat = &world.replicas[self.seat];
-        let mut machine = Machine::new(self.id, ReplicaView::default(), world.partitions, Tuning::default());
+        let tuning = Tuning { crowd: [0, 2, Tuning::default().crowd][world.roll(0..3) as usize], ..Tuning::default() };
+        let mut machine = Machine::new(self.id, ReplicaView::default(), world.partitions, tuning);
         let (mut inbox, mut last_ticket, mut is_reading, mut idle_steps) = (seat.take(self.id), 0, false, 0);
         while !machine.has_stopped() {
             for output in machine.step(self.began.elapsed()) {
