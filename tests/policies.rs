@@ -129,7 +129,7 @@ async fn a_due_time_that_waited_too_long_for_a_worker_misfires_but_a_trigger_doe
     assert_eq!(scheduler.ended(triggered).await.state, RunState::Succeeded);
     assert_eq!(scheduler.runs_with("once", 1, RunState::Succeeded).await[0].scheduled_at, at);
     let runs = scheduler.runs_with("skip", 1, RunState::Missed).await;
-    assert_has(runs[1].reason.as_ref().unwrap(), "could not start within 1s");
+    assert_has(runs[1].reason.as_ref().unwrap(), "over 1s late");
     assert_eq!(runs[1].cause, Some(Cause::NoWorker));
 }
 

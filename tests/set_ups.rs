@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use async_nats::jetstream::stream::{Config, DiscardPolicy, RetentionPolicy};
 use futures_util::future::join_all;
-use nix::sys::signal::Signal::{SIGCONT, SIGSTOP};
+use nix::sys::signal::Signal::{SIGCONT, SIGSTOP, SIGTERM};
 
 use crate::{inputs::publish, support::*};
 
@@ -127,6 +127,7 @@ async fn a_url_of_the_wrong_set_up_says_which_to_use() {
         (plain(&sentinel.redis, &sentinel.redis.sentinels[0]), "it is a Sentinel; write redis+sentinel://"),
         (plain(&sentinel.redis, &sentinel.redis.nodes[1]), "it is a replica"),
         (plain(&sharded.redis, &sharded.redis.nodes[0]), "start its URL with redis+cluster://"),
+        (sharded.redis.url().replace(&sharded.redis.password, "wrong"), "check USER:PASSWORD@"),
         (sentinel.redis.url().replace("/main", "/mian"), "0 of 3 Sentinels say where mian is"),
     ] {
         sentinel.launch(sentinel.command(&["scheduler"]).env("TICKWHEEL_REDIS", url)).is_unready_for(fix).await;
@@ -168,8 +169,9 @@ async fn the_systems_authorities_and_an_nkey_are_enough() {
     tokio::join!(cluster.redis.start(), cluster.nats.start());
     cluster.redis.configure(&["tls-auth-clients", "no"]).await;
     let mut command = cluster.command(&["scheduler"]);
-    command.env("TICKWHEEL_REDIS", cluster.redis.url().split('?').next().unwrap()).env("TICKWHEEL_NATS", nats);
+    command.env("TICKWHEEL_REDIS", cluster.redis.url().split('?').next().unwrap()).env("TICKWHEEL_NATS", &nats);
     cluster.launch(command.env("SSL_CERT_FILE", "cert.pem")).is_ready().await;
+    Process::spawn(cluster.command(&["worker"]).env("TICKWHEEL_NATS", nats)).logs("certificate").await;
 }
 
 #[tokio::test]
@@ -192,6 +194,40 @@ async fn published_triggers_outlast_the_nats_server_that_confirmed_them() {
     let mut numbers = Vec::from_iter(worker.starts().iter().map(|start| start.params.as_u64().unwrap()));
     numbers.sort_unstable();
     assert_eq!(numbers, Vec::from_iter(0..20));
+}
+
+/// nats-server 2.9 brings a deleted consumer back from the disk of a server that was down, and it bars all others.
+#[tokio::test]
+async fn a_nats_server_that_missed_a_change_of_readers_can_lead_the_stream() {
+    let (mut cluster, mut scheduler, worker) = Cluster::ready_on(SetUp::STANDALONE.with_nats_cluster()).await;
+    scheduler.put("job", json!({ "handler": "work" })).await;
+    publish(&cluster.nats_client().await, "job", &[], "").await;
+    worker.started(1).await;
+    cluster.nats.is_whole().await;
+    cluster.nats.nodes[0].end_by(SIGTERM).await;
+    scheduler.process.stop().await;
+    scheduler = cluster.scheduler(&[]).await;
+    publish(&cluster.nats_client().await, "job", &[], "").await;
+    worker.started(2).await;
+    // Without its log it catches up from a snapshot, which no longer tells of the first reader.
+    join_all(cluster.nats.nodes[1..].iter_mut().map(|node| node.end_by(SIGTERM))).await;
+    std::fs::remove_dir_all(cluster.nats.nodes[0].launch.dir.join("jetstream/$SYS/_js_/_meta_")).unwrap();
+    cluster.nats.start().await;
+
+    let (nats, first) = (cluster.nats_client().await, Some(format!("n{}", cluster.nats.nodes[0].port)));
+    until("the first server to lead", async || {
+        cluster.nats.is_whole().await;
+        let leads = cluster.nats.stream().await.and_then(|stream| stream.cluster?.leader) == first;
+        if !leads {
+            let _asked_again = nats.request("$JS.API.STREAM.LEADER.STEPDOWN.tickwheel-triggers", "".into()).await;
+        }
+        leads
+    })
+    .await;
+    scheduler.process.stop().await;
+    let _scheduler = cluster.scheduler(&[]).await;
+    publish(&nats, "job", &[], "").await;
+    assert_eq!(worker.started(3).await.len(), 3);
 }
 
 #[tokio::test]

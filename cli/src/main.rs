@@ -80,8 +80,9 @@ async fn run(command: Command, common: &Common) -> Result<()> {
 }
 
 fn start_logging(format: LogFormat) {
-    // The NATS client reports each failed attempt to connect; our own messages say it once.
-    let filter = EnvFilter::try_from_env("TICKWHEEL_LOG").unwrap_or_else(|_| EnvFilter::new("info,async_nats=off"));
+    // The NATS and Redis clients report each failed attempt to connect; our own messages say it once.
+    let filter =
+        EnvFilter::try_from_env("TICKWHEEL_LOG").unwrap_or_else(|_| EnvFilter::new("info,async_nats=off,redis=off"));
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr);
     match format {
         LogFormat::Text => logs

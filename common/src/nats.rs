@@ -97,17 +97,14 @@ impl FromStr for NatsUrl {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        Self::parse(text.trim()).map_err(|fix| {
-            format!("the value ({} without its credentials) is not a NATS URL; {fix}", net::redact(text))
-        })
+        Self::parse(text.trim())
+            .map_err(|fix| format!("the value ({} without its credentials) cannot be used: {fix}", net::redact(text)))
     }
 }
 
 impl std::fmt::Display for NatsUrl {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let urls: Vec<_> =
-            self.servers.iter().map(|at| format!("{}://{}:{}", at.scheme(), at.host(), at.port())).collect();
-        f.write_str(&urls.join(","))
+        f.write_str(&self.addresses().join(","))
     }
 }
 
@@ -115,7 +112,7 @@ impl NatsUrl {
     fn parse(text: &str) -> Result<Self, String> {
         let (urls, mut options) = UrlOptions::split(text);
         let servers = urls.split(',').map(|url| url.trim().parse()).collect::<Result<_, _>>().map_err(|_| {
-            "write nats://[USER:PASSWORD@]HOST:PORT or tls://…, with special characters in the password percent-encoded"
+            "it is not a NATS URL; write nats://[USER:PASSWORD@]HOST:PORT or tls://…, with special characters in the password percent-encoded"
         })?;
         let mut secret = |name| -> Result<_, String> {
             let bytes = options.take(name).map(|path| net::read_named_file(path.as_ref())).transpose()?;
@@ -149,43 +146,57 @@ impl NatsUrl {
     /// Returns a client at once. It connects, and reconnects, for as long as it lives, and logs why it cannot.
     pub async fn connect(&self, client_name: &str) -> Result<Client, async_nats::ConnectError> {
         net::install_tls();
-        let options = self.login().expect("it was checked when it was parsed");
-        let log = Arc::new(EventLog { server: self.to_string(), last_warning: Mutex::default() });
-        // The library logs the addresses that it is given.
-        let servers: Vec<String> = log.server.split(',').map(str::to_owned).collect();
-        options
+        let log = Arc::new(EventLog { url: self.clone(), last_warning: Mutex::default() });
+        self.options()
             .name(client_name)
             .retry_on_initial_connect()
             // A worker has to be back before its attempts count as lost.
             .reconnect_delay_callback(|attempts| Duration::from_millis((attempts as u64).saturating_sub(1).min(5) * 50))
-            .connection_timeout(Duration::from_secs(2))
             // A silent server is left after three of these.
             .ping_interval(Duration::from_millis(500))
             .event_callback(move |event| {
-                log.note(&event);
+                log.note(event);
                 async {}
             })
-            .connect(servers)
+            .connect(self.addresses())
             .await
+    }
+
+    fn options(&self) -> ConnectOptions {
+        self.login().expect("it was checked when it was parsed").connection_timeout(Duration::from_secs(2))
+    }
+
+    /// Without credentials, as the library logs them.
+    fn addresses(&self) -> Vec<String> {
+        self.servers.iter().map(|at| format!("{}://{}:{}", at.scheme(), at.host(), at.port())).collect()
     }
 }
 
 struct EventLog {
-    server: String,
+    url: NatsUrl,
     last_warning: Mutex<Option<Instant>>,
 }
 
 impl EventLog {
-    fn note(&self, event: &Event) {
+    fn note(&self, event: Event) {
         let mut last_warning = self.last_warning.lock().expect("logging does not panic");
         match event {
-            Event::Connected if last_warning.take().is_some() => tracing::info!("connected to NATS at {}", self.server),
+            Event::Connected if last_warning.take().is_some() => tracing::info!("connected to NATS at {}", self.url),
             Event::Connected | Event::Draining | Event::Closed => {}
             _ if last_warning.is_some_and(|at| at.elapsed() < Duration::from_secs(10)) => {}
             _ => {
                 *last_warning = Some(Instant::now());
-                tracing::warn!("cannot use NATS at {}: {event}; still trying", self.server);
+                tokio::spawn(warn_of(self.url.clone(), event));
             }
         }
     }
+}
+
+async fn warn_of(url: NatsUrl, event: Event) {
+    // The event of a failed connection lacks its cause, such as a certificate, which only a single try gives.
+    let cause = match event {
+        Event::ClientError(_) => url.options().connect(url.addresses()).await.err().map(|cause| cause.to_string()),
+        _ => None,
+    };
+    tracing::warn!("cannot use NATS at {url}: {}; still trying", cause.unwrap_or_else(|| event.to_string()));
 }

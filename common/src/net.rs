@@ -12,7 +12,15 @@ pub fn redact(url: &str) -> String {
     let (before, options) = rest.split_at(rest.find(['?', '#']).unwrap_or(rest.len()));
     // An `@` among the options ends a password that has a `?`, or lies in one that is an option.
     let is_unclear = options.contains('@') && !options.contains("password=");
-    format!("{scheme}{}", if is_unclear { "…" } else { before.rsplit('@').next().unwrap_or_default() })
+    let address = before.rsplit('@').next().unwrap_or_default();
+    format!("{scheme}{}", if is_unclear || !address.split(',').all(is_address) { "…" } else { address })
+}
+
+/// Whether it is a path, or a host with any port and path. If not, it may be a password whose `@` was left out.
+fn is_address(text: &str) -> bool {
+    let authority = text.rsplit("://").next().and_then(|rest| rest.split('/').next()).unwrap_or_default();
+    let (host, port) = authority.rsplit(']').next().and_then(|rest| rest.split_once(':')).unwrap_or((authority, "0"));
+    (!host.is_empty() || authority.is_empty() || authority.starts_with('[')) && port.parse::<u16>().is_ok()
 }
 
 pub fn percent_decoded(text: &str) -> String {
@@ -43,13 +51,21 @@ impl UrlOptions {
         self.0.remove(name)
     }
 
-    /// An option that names a file, which has to be readable.
-    pub fn file(&mut self, name: &str) -> Result<Option<PathBuf>, String> {
-        self.take(name).map(PathBuf::from).map(|path| read_named_file(&path).map(|_| path)).transpose()
+    /// An option that names a PEM file with a block of this `label`.
+    fn pem_file(&mut self, name: &str, label: &str) -> Result<Option<PathBuf>, String> {
+        let Some(path) = self.take(name).map(PathBuf::from) else { return Ok(None) };
+        match String::from_utf8_lossy(&read_named_file(&path)?).contains(&format!("{label}-----")) {
+            true => Ok(Some(path)),
+            false => Err(format!("{name} names {}, which has no {label} in PEM", path.display())),
+        }
     }
 
     pub fn tls_files(&mut self) -> Result<TlsFiles, String> {
-        match (self.file("ca")?, self.file("cert")?, self.file("key")?) {
+        match (
+            self.pem_file("ca", "CERTIFICATE")?,
+            self.pem_file("cert", "CERTIFICATE")?,
+            self.pem_file("key", "PRIVATE KEY")?,
+        ) {
             (_, cert, key) if cert.is_some() != key.is_some() => Err("give cert and key together".to_owned()),
             (ca, cert, key) => Ok(TlsFiles { ca, identity: cert.zip(key) }),
         }
@@ -88,6 +104,13 @@ mod tests {
         ] {
             assert_eq!(redact(url), "redis://h:1");
         }
-        assert_eq!(["redis://:s3?cret@h:1", "redis://h:1?pass=s3@cret"].map(redact), ["redis://…"; 2]);
+        for rest in
+            [":s3?cret@h:1", "h:1?pass=s3@cret", ":s3cret", ":12345", "u:s3cret:h:1", "u:s3cret%40h:1", "u:s3/cret"]
+        {
+            assert_eq!(redact(&format!("redis://{rest}")), "redis://…");
+        }
+        for url in ["redis://[::1]:1,[::1],h/0", "unix:///run/redis.sock", "nats://a:1,nats://b:2"] {
+            assert_eq!(redact(url), url);
+        }
     }
 }

@@ -60,7 +60,7 @@ impl Obstacle {
             Self::Limit => format!("the job {is} at its limit of {}", limits_in_words(job)),
             Self::NoWorker => format!("no worker{named} {is} in group {group} to run {needs}{fix}"),
             Self::NoHandler => format!("no worker{named} in group {group} {can} run {needs}{fix}"),
-            Self::Slots => format!("every slot in group {group} that {can} run it {is} busy, which is the limit"),
+            Self::Slots => format!("every slot in group {group} {is} busy"),
         }
     }
 }

@@ -352,7 +352,7 @@ pub(crate) type Filed<R = Run> = (ChunkId, R);
 pub(crate) enum Tier {
     /// Runs of a job that had another within minutes.
     Frequent,
-    /// Other runs that did not fail, so that a busy job does not push out a monthly one, and all gaps and backfills.
+    /// Other runs that did not fail, so that a busy job does not push out a monthly one, and gaps and backfills.
     Rare,
     Failed,
 }

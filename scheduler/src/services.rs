@@ -56,7 +56,10 @@ impl Services {
             obstacles.push(health.redis_error.unwrap_or_else(|| format!("Redis at {} does not answer", config.redis)));
         }
         if !health.nats_answers {
-            obstacles.push(format!("NATS at {} cannot be reached, or refuses the credentials", config.nats));
+            obstacles.push(format!(
+                "NATS at {} cannot be reached, or refuses the credentials; the log says which",
+                config.nats
+            ));
         }
         if health.clock_distrusted {
             let (skew, side) =

@@ -17,7 +17,7 @@ use super::{
     extract::{Body, batch_size},
 };
 use crate::{
-    command::{Action, CalendarEdit, Done, Guard, Outcome},
+    command::{Action, CalendarEdit, Done, Guard, Outcome, RefusalKind},
     progress::{self, Plan},
     record::StoredJob,
     services::Services,
@@ -62,6 +62,10 @@ pub(super) async fn apply(
         services.commander.command(name.clone(), Action::Put { definition: job.clone(), guard: guard.clone(), dry_run })
     });
     let outcomes = services.commander.submit(commands.collect()).await;
+    if dry_run && outcomes.iter().any(|outcome| outcome.as_ref().is_err_and(|it| it.kind == RefusalKind::Unavailable)) {
+        let why = "nothing was applied, as no scheduler could check the jobs; `tickwheel status` says what is wrong";
+        return Err(RefusalKind::Unavailable.because(why).into());
+    }
     applied.extend(
         jobs.iter().zip(outcomes).map(|((name, job), outcome)| context.report(name, job, &stored[name], outcome)),
     );

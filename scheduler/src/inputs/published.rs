@@ -30,6 +30,8 @@ pub(super) async fn read(services: &Services, notice: &Notice) -> Result<()> {
     }
     let config = pull::Config {
         durable_name: Some(format!("reader-{:016x}", rand::random::<u64>())),
+        // From its disk, a server that was down would bring a deleted consumer back, which bars all others for good.
+        memory_storage: true,
         ack_policy: AckPolicy::Explicit,
         max_ack_pending: 4 * BATCH as i64,
         ..Default::default()

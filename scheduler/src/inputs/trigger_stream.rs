@@ -60,7 +60,10 @@ async fn check(services: &Services, may_change: bool) -> Result<()> {
             1 => "JetStream (nats-server -js) with 512 MiB free".to_owned(),
             count => format!("JetStream with 512 MiB free on {count} servers (--stream-replicas), most of them up"),
         };
-        anyhow!("NATS at {} cannot store published triggers ({cause}); it needs {needs}", services.config.nats)
+        anyhow!(
+            "NATS at {} cannot store published triggers ({cause}); it needs {needs}, and a user who may use it",
+            services.config.nats
+        )
     };
     let stream = match may_change {
         true => jetstream.get_or_create_stream(wanted.clone()).await.map_err(|cause| unusable(&cause))?,
@@ -91,7 +94,8 @@ async fn check(services: &Services, may_change: bool) -> Result<()> {
 pub(crate) async fn keep_stream(services: Services) -> Result<()> {
     let nats = &services.commander.nats;
     loop {
-        let may_change = services.commander.engine.health.borrow().reads_feeds;
+        // Until it has connected, the client does not know whether it is in a cluster.
+        let may_change = services.commander.engine.health.borrow().reads_feeds && connects(nats) > 0;
         let (before, problem) = (connects(nats), check(&services, may_change).await.err());
         let pause = if problem.is_some() { CHECK } else { RECHECK };
         services.stream.set(problem.map(|error| error.to_string()));

@@ -3,7 +3,7 @@
 use tickwheel_common::{
     Span, Timestamp,
     api::LastRun,
-    run::{Origin, Run, RunState},
+    run::{Cause, Origin, Run, RunState},
 };
 
 use crate::{
@@ -37,9 +37,11 @@ impl Filing {
 
     pub fn file(&mut self, run: &mut Run, state: &mut JobState, meta: &mut Meta, writes: &mut Writes) {
         let latest = state.history[Tier::Frequent as usize].max(state.history[Tier::Rare as usize]).time();
+        // Under overload there is such a gap for each run.
+        let is_rare_gap = run.count > 1 && run.cause != Some(Cause::Limit);
         let tier = match run.state {
             RunState::Failed => Tier::Failed,
-            _ if self.now - latest > RARE_AFTER || run.count > 1 || run.origin == Origin::Backfill => Tier::Rare,
+            _ if self.now - latest > RARE_AFTER || is_rare_gap || run.origin == Origin::Backfill => Tier::Rare,
             _ => Tier::Frequent,
         };
         // A search for the run starts at the time in its id, which came from NATS's clock if it was published.

@@ -38,8 +38,8 @@ pub(crate) enum Input {
     Acquired(u8, Box<Snapshot>),
     Loaded(u8, Loaded),
     Committed(u8),
-    /// The answer to any operation that found the lease in other hands, or at this commit, which is not the last.
-    Fenced(u8, u64),
+    /// The answer to any operation that did not find the lease as this replica left it.
+    Fenced(u8),
     /// What became of the triggers of an [`Output::Deliver`].
     Delivered(u8, Vec<(ChildTrigger, Outcome)>),
     /// Hand every partition over.

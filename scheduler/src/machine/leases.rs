@@ -17,6 +17,8 @@ const SURVEYS_A_PERIOD: u32 = 10;
 
 pub(super) struct Leases {
     watched: Vec<Watch>,
+    /// For each lease that this replica has lost, its last commit that Redis confirmed.
+    confirmed: Vec<u64>,
     survey_at: Duration,
     surveying: bool,
     /// When Redis last answered, unless it has failed since.
@@ -41,6 +43,7 @@ impl Leases {
     pub fn new(partitions: u16) -> Self {
         Self {
             watched: vec![Watch::default(); partitions.into()],
+            confirmed: vec![0; partitions.into()],
             survey_at: Duration::ZERO,
             surveying: false,
             answered_at: None,
@@ -175,21 +178,22 @@ impl Machine {
         }
     }
 
-    /// `stored` is the number of the last commit that Redis has.
-    pub(super) fn on_fenced(&mut self, number: u8, stored: u64) {
+    pub(super) fn on_fenced(&mut self, number: u8) {
         let partition = self.partition(number);
-        let confirmed = partition.commit - u64::from(matches!(partition.io, Some((_, Io::Commit { .. }))));
-        if partition.loaded && stored < confirmed {
-            tracing::error!(
-                partition = number,
-                commits = confirmed - stored,
-                "Redis has lost writes that it had confirmed"
-            );
-            self.peers.lost_writes = Some((self.elapsed, self.now));
-        } else if partition.loaded && !(partition.is_leaving() && stored == partition.commit) {
+        if partition.loaded {
+            let confirmed = partition.commit - u64::from(matches!(partition.io, Some((_, Io::Commit { .. }))));
+            self.leases.confirmed[usize::from(number)] = confirmed;
             tracing::warn!(partition = number, "lost the lease; its new holder goes on from the last commit");
         }
         self.drop_partition(number);
+    }
+
+    /// Only a lease that has been taken tells. An answer before that may come from a primary that has been replaced.
+    pub(super) fn look_for_lost_writes(&mut self, number: u8) {
+        if self.partition(number).commit <= std::mem::take(&mut self.leases.confirmed[usize::from(number)]) {
+            tracing::error!(partition = number, "Redis has lost writes that it had confirmed");
+            self.peers.lost_writes = Some((self.elapsed, self.now));
+        }
     }
 
     /// Forgets a partition. Whatever was not committed is sent again by those who wait for it.

@@ -117,6 +117,7 @@ impl Machine {
 
     pub(super) fn on_acquired(&mut self, number: u8, mut snapshot: Snapshot) {
         tracing::debug!(partition = number, running = snapshot.active.len(), "took the lease");
+        self.look_for_lost_writes(number);
         let (now, partition) = (self.now, self.partition(number));
         (partition.loaded, partition.since) = (true, now);
         (partition.meta, partition.calendars) = (snapshot.meta, snapshot.calendars.into());

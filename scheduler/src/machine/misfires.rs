@@ -16,7 +16,7 @@ use crate::obstacle::Obstacle;
 
 pub(super) fn misfire_reason(job: &Job, obstacle: &Obstacle) -> (Cause, String) {
     let (limit, policy, why) = (job.misfire_after, job.misfire, obstacle.describe(job, true));
-    (obstacle.cause(), format!("it could not start within {limit} of its time, and misfire is {policy}: {why}"))
+    (obstacle.cause(), format!("over {limit} late (misfire is {policy}), as {why}"))
 }
 
 /// The time after which the run is late, if it can be.

@@ -155,7 +155,7 @@ impl Machine {
             Input::Acquired(partition, snapshot) => self.on_acquired(partition, *snapshot),
             Input::Loaded(partition, loaded) => self.on_loaded(partition, loaded),
             Input::Committed(partition) => self.on_committed(partition),
-            Input::Fenced(partition, stored) => self.on_fenced(partition, stored),
+            Input::Fenced(partition) => self.on_fenced(partition),
             Input::Delivered(partition, outcomes) => self.on_delivered(partition, outcomes),
             Input::Stop => self.leases.stop(),
         }

@@ -84,14 +84,8 @@ impl Store {
                 self.behind_fence(partition, *fence, read).await
             }
             Operation::Commit(commit) if self.commit(partition, commit).await? => Ok(Input::Committed(partition)),
-            Operation::Acquire(_) | Operation::Commit(_) => {
-                Ok(Input::Fenced(partition, self.lease(partition).await?.commit))
-            }
+            Operation::Acquire(_) | Operation::Commit(_) => Ok(Input::Fenced(partition)),
         }
-    }
-
-    async fn lease(&self, partition: u8) -> Result<Lease> {
-        Ok(self.leases(&[partition]).await?[0].1)
     }
 
     /// A read counts only if it comes from a server that has the holder's last commit, and no later one.
@@ -101,9 +95,10 @@ impl Store {
         fence: Fence,
         read: impl Future<Output = Result<Input>>,
     ) -> Result<Input> {
-        let (answer, lease) = tokio::try_join!(biased; read, self.lease(partition))?;
-        let is_in_step = (lease.owner, lease.commit) == (Some(fence.owner), fence.commit);
-        Ok(if is_in_step { answer } else { Input::Fenced(partition, lease.commit) })
+        let (answer, leases) = tokio::try_join!(biased; read, self.leases(std::slice::from_ref(&partition)))?;
+        let is_in_step =
+            leases.iter().all(|(_, lease)| (lease.owner, lease.commit) == (Some(fence.owner), fence.commit));
+        Ok(if is_in_step { answer } else { Input::Fenced(partition) })
     }
 
     /// Whether the lease is now the caller's.

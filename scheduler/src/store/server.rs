@@ -32,13 +32,23 @@ impl Store {
             let cause = "it is a node of a cluster; start its URL with redis+cluster://".to_owned();
             return Err(StoreError::Redis { server: url.to_string().into(), cause });
         }
-        let replicas = primaries.iter().map(replicas_in_step).min().filter(|&count| count < url.min_replicas);
+        let lacking = primaries.iter().find(|info| replicas_in_step(info) < url.min_replicas).map(|info| {
+            let shortfall = too_few_replicas(replicas_in_step(info), url.min_replicas);
+            let held = (0..).zip(&primaries).filter(|(_, other)| other.get::<String>("run_id") == info.get("run_id"));
+            let (port, held) =
+                (number(info, "tcp_port"), Vec::from_iter(held.map(|(partition, _): (u16, _)| partition)));
+            let which = if url.is_cluster {
+                format!(", whose primary on port {port} has the partitions {held:?}")
+            } else {
+                String::new()
+            };
+            format!("cannot use Redis at {url}{which}: {shortfall}")
+        });
         let is_full =
             |info| number(info, "maxmemory") > 0 && number(info, "used_memory") > number(info, "maxmemory") / 10 * 9;
         Ok(ServerState {
             danger: primaries.iter().find_map(|info| danger(info, url.min_replicas)),
-            obstacle: replicas
-                .map(|count| format!("cannot use Redis at {url}: {}", too_few_replicas(count, url.min_replicas))),
+            obstacle: lacking,
             full: primaries.iter().any(is_full),
         })
     }

@@ -191,10 +191,25 @@ impl Connection {
     }
 
     fn error(&self, cause: &RedisError) -> StoreError {
-        let cause =
-            cause.detail().filter(|_| cause.kind() == OWN_FAILURE).map_or_else(|| cause.to_string(), str::to_owned);
-        StoreError::Redis { server: self.url.shown.clone(), cause }
+        StoreError::Redis { server: self.url.shown.clone(), cause: explain(cause) }
     }
+}
+
+fn explain(error: &RedisError) -> String {
+    let said = error.detail().filter(|_| error.kind() == OWN_FAILURE).map_or_else(|| error.to_string(), str::to_owned);
+    let says = |words: &[&str]| words.iter().any(|word| said.contains(word));
+    let advice = match () {
+        () if error.kind() == OWN_FAILURE => return said,
+        () if says(&["NOAUTH", "WRONGPASS", "authentication failed"]) => "check USER:PASSWORD@ in the URL",
+        () if says(&["NoPerm", "user executing the script"]) => {
+            "give the ACL user the commands in docs/servers.md, and the keys of the namespace; `ACL LOG` says what it lacks"
+        }
+        () if error.is_cluster_error() || error.kind() == ErrorKind::ClusterConnectionNotFound => {
+            "a primary of the cluster is down or a slot is moving; `redis-cli --cluster check` says which"
+        }
+        () => return said,
+    };
+    format!("{said}; {advice}")
 }
 
 const OWN_FAILURE: ErrorKind = ErrorKind::Client;

@@ -78,9 +78,13 @@ impl Sentinels {
             && views.len() * 2 <= answers.len()
         {
             let (count, all, name) = (views.len(), answers.len(), &self.name);
+            let fix = if cause.is_io_error() {
+                "start the others"
+            } else {
+                "check the name, and sentinel_password in the URL"
+            };
             return Err(failure(format!(
-                "{count} of {all} Sentinels say where {name} is, and most have to ({cause}); check the name, and \
-                 sentinel_password in the URL"
+                "{count} of {all} Sentinels say where {name} is, and most have to ({cause}); {fix}"
             )));
         }
         let epoch = |view: &HashMap<String, String>| view.get("config-epoch").and_then(|it| it.parse::<u64>().ok());

@@ -10,7 +10,7 @@ use tickwheel_common::net::{self, TlsFiles, UrlOptions};
 
 use super::{Servers, cluster, sentinel::Sentinels};
 
-const FORMS: &str = "write redis://[[USER]:PASSWORD@]HOST:PORT[/DB], redis+sentinel://…@HOST:PORT,HOST:PORT/NAME[/DB] or \
+const FORMS: &str = "it is not a Redis URL; write redis://[[USER]:PASSWORD@]HOST:PORT[/DB], redis+sentinel://…@HOST:PORT,HOST:PORT/NAME[/DB] or \
     redis+cluster://…@HOST:PORT,HOST:PORT, with rediss for TLS and special characters in the password percent-encoded";
 
 /// A Redis server, the Sentinels that watch one, or a cluster. It shows without credentials.
@@ -47,7 +47,7 @@ impl FromStr for RedisUrl {
         net::install_tls();
         let shown = net::redact(url.trim());
         parse(url.trim(), &shown)
-            .map_err(|fix| format!("the value ({shown} without its credentials) is not a Redis URL; {fix}"))
+            .map_err(|fix| format!("the value ({shown} without its credentials) cannot be used: {fix}"))
     }
 }
 
@@ -77,7 +77,7 @@ fn parse(url: &str, shown: &str) -> Result<RedisUrl, String> {
         return Err("ca, cert and key are for TLS, so start it with rediss".to_owned());
     }
     let dialer = Dialer { login: nodes[0].redis_settings().clone(), is_tls, certificates };
-    let unusable = |cause| format!("it cannot be used ({cause})");
+    let unusable = |cause| format!("the Redis client refuses it ({cause})");
     match set_up {
         "" if nodes.len() == 1 => Ok(RedisUrl::of(Arc::new(dialer.client_for(&nodes[0]).map_err(unusable)?), shown)),
         "sentinel" if !name.is_empty() => {
@@ -169,9 +169,9 @@ mod tests {
             ("redis+sentinel://:s3cret@a:1", "/NAME"),
             ("redis://:x?s3cret@a:1", "percent-encoded"),
             ("redis://a:1?pasword=s3cret", "sentinel_password"),
-            ("redis://a:1?ca=Cargo.toml", "start it with rediss"),
+            ("rediss://a:1?ca=Cargo.toml", "has no CERTIFICATE"),
             ("rediss://a:1?ca=none.pem", "none.pem"),
-            ("rediss://a:1?cert=Cargo.toml", "cert and key"),
+            ("redis://:s3cret:a:1", "is not a Redis URL"),
         ] {
             let message = url.parse::<RedisUrl>().err().unwrap();
             assert!(message.contains(fix) && !message.contains("s3cret"), "{url}: {message}");
