@@ -83,6 +83,27 @@ async fn a_failover_that_an_operator_asks_for_loses_nothing_while_the_old_primar
 }
 
 #[tokio::test]
+async fn during_a_failover_a_replica_that_writes_nothing_reads_what_another_has_confirmed() {
+    let cluster = Cluster::start_on(SetUp::SENTINEL).await;
+    let flags = ["--partitions", "1", "--lease", "20s"];
+    let schedulers = <[Scheduler; 2]>::from(tokio::join!(cluster.scheduler(&flags), cluster.scheduler(&flags)));
+    let holder = schedulers[0].holder_of("job").await;
+    let standby = schedulers.iter().find(|scheduler| scheduler.process.pid != holder).unwrap();
+    let creating = async {
+        for index in 0.. {
+            let (status, answer) =
+                standby.send(Method::PUT, &format!("jobs/job-{index}"), json!({ "shell": "true" })).await;
+            assert!([201, 503].contains(&status), "{answer}");
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    };
+    tokio::select! {
+        () = creating => unreachable!(),
+        () = cluster.redis.fail_over(0) => {}
+    }
+}
+
+#[tokio::test]
 async fn under_sentinel_a_frozen_primary_is_left_and_so_is_a_dead_sentinel() {
     let (mut cluster, scheduler, worker) = Cluster::ready_on(SetUp::SENTINEL.with_quick_failover()).await;
     cluster.redis.sentinels[0].kill().await;

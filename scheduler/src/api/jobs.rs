@@ -30,6 +30,7 @@ const CALLER: &str = "admin";
 
 /// What is stored of a job that exists.
 pub(super) async fn existing(services: &Services, name: &Name) -> Result<(StoredJob, JobRecord)> {
+    services.store.follow_failover().await;
     let stored = services.store.jobs_by_name([name.clone()]).await?.remove(name);
     Ok(stored
         .and_then(|stored| stored.record.clone().map(|record| (stored, record)))

@@ -136,6 +136,7 @@ pub(super) async fn of_all(services: Services, Query(query): Query<RunsQuery>) -
 }
 
 async fn find(services: &Services, id: RunId) -> Result<Run> {
+    services.store.follow_failover().await;
     let unknown = || format!("there is no run {id}; the id is wrong, or history has dropped the run");
     services.store.run(id).await?.ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, unknown()))
 }

@@ -50,6 +50,11 @@ impl Store {
         Self { connection: Connection::new(self.connection.url.clone()), ..self.clone() }
     }
 
+    /// Comes before a read that has to show what another replica has just confirmed.
+    pub async fn follow_failover(&self) {
+        self.connection.follow_failover().await;
+    }
+
     pub fn all_partitions(&self) -> impl Iterator<Item = u8> + use<> {
         (0..self.partitions).map(|partition| partition as u8)
     }

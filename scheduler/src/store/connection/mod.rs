@@ -55,6 +55,11 @@ pub(crate) trait Link: Send + Sync {
         false
     }
 
+    /// Fails if the server may have been replaced, and the set-up does not have it say so by itself.
+    fn check_primary(&self) -> Answer<'_, ()> {
+        Box::pin(async { Ok(()) })
+    }
+
     /// How many replicas must have a write for it to survive a failover, if the set-up can tell.
     fn replicas_needed(&self) -> u32 {
         0
@@ -164,6 +169,11 @@ impl Connection {
             Ok(info)
         })
         .await
+    }
+
+    /// Has the next read go to the current primary.
+    pub async fn follow_failover(&self) {
+        let _found_afresh = self.with(|link| async move { link.check_primary().await }).await;
     }
 
     async fn with<T, F>(&self, call: impl FnOnce(Arc<dyn Link>) -> F) -> Result<T, StoreError>

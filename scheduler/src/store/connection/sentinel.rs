@@ -16,7 +16,7 @@ use redis::{Client, Cmd, Pipeline, RedisResult, aio::MultiplexedConnection};
 use super::{Answer, Link, Servers, failure, primary_info, replicas_in_step, standalone, url::Dialer};
 
 /// Connections that fail together share one search.
-const SEARCH_GAP: Duration = Duration::from_millis(100);
+const SEARCH_GAP: Duration = Duration::from_millis(50);
 const ASK_TIMEOUT: Duration = Duration::from_millis(700);
 
 type Address = (String, u16);
@@ -51,12 +51,17 @@ impl Sentinels {
     }
 
     async fn search(&self) -> RedisResult<()> {
-        let mut last = self.last_search.lock().await;
-        if let Some((_, outcome)) = last.as_ref().filter(|(at, _)| at.elapsed() < SEARCH_GAP) {
+        let (asked_at, mut last) = (Instant::now(), self.last_search.lock().await);
+        if let Some((_, outcome)) = last.as_ref().filter(|(began, _)| *began >= asked_at) {
             return outcome.clone();
         }
+        tokio::time::sleep(
+            last.as_ref().map_or(Duration::ZERO, |(began, _)| SEARCH_GAP.saturating_sub(began.elapsed())),
+        )
+        .await;
+        let began = Instant::now();
         let outcome = self.find_primary().await.map(|primary| *self.known.get() = Some(primary));
-        last.insert((Instant::now(), outcome)).1.clone()
+        last.insert((began, outcome)).1.clone()
     }
 
     async fn find_primary(&self) -> RedisResult<Primary> {
@@ -149,6 +154,15 @@ impl Link for ToPrimary {
 
     fn is_outdated(&self) -> bool {
         self.known.get().as_ref().is_some_and(|known| known.address != self.address)
+    }
+
+    /// A primary that has been replaced has lost the replica that was promoted.
+    fn check_primary(&self) -> Answer<'_, ()> {
+        async {
+            let has_all = replicas_in_step(&primary_info(self, "").await?) >= self.replicas_needed();
+            has_all.then_some(()).ok_or_else(|| failure("a failover may be under way"))
+        }
+        .boxed()
     }
 
     fn replicas_needed(&self) -> u32 {
