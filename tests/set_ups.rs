@@ -215,9 +215,10 @@ async fn published_triggers_outlast_the_nats_server_that_confirmed_them() {
     let mut numbers = Vec::from_iter(worker.starts().iter().map(|start| start.params.as_u64().unwrap()));
     numbers.sort_unstable();
     assert_eq!(numbers, Vec::from_iter(0..20));
+    until("an empty stream", async || cluster.nats.stream().await.is_some_and(|it| it.state.messages == 0)).await;
 }
 
-/// nats-server 2.9 brings a deleted consumer back from the disk of a server that was down, and it bars all others.
+/// nats-server 2.9 brings a deleted consumer back from the disk of a server that was down, which in a work queue bars all others.
 #[tokio::test]
 async fn a_nats_server_that_missed_a_change_of_readers_can_lead_the_stream() {
     let (mut cluster, mut scheduler, worker) = Cluster::ready_on(SetUp::STANDALONE.with_nats_cluster()).await;
@@ -257,13 +258,13 @@ async fn a_stream_that_would_drop_triggers_is_mended_or_refused() {
     let jetstream = async_nats::jetstream::new(cluster.nats_client().await);
     let (name, max_age) = ("tickwheel-triggers", Duration::from_secs(600));
     let careless = Config { name: name.to_owned(), max_age, max_bytes: 1 << 20, ..Config::default() };
-    jetstream.create_stream(careless.clone()).await.unwrap();
+    jetstream.create_stream(Config { retention: RetentionPolicy::Interest, ..careless.clone() }).await.unwrap();
     let mut scheduler = cluster.launch(&mut cluster.command(&["scheduler"]));
-    scheduler.is_unready_for("is not a work queue").await;
+    scheduler.is_unready_for("does not have the retention").await;
     scheduler.process.stop().await;
 
     jetstream.delete_stream(name).await.unwrap();
-    jetstream.create_stream(Config { retention: RetentionPolicy::WorkQueue, ..careless }).await.unwrap();
+    jetstream.create_stream(careless).await.unwrap();
     let _scheduler = cluster.scheduler(&[]).await;
     let config = cluster.nats.stream().await.unwrap().config;
     assert_eq!((config.discard, config.max_age, config.max_bytes), (DiscardPolicy::New, Duration::ZERO, 1 << 20));

@@ -9,7 +9,7 @@ mod mischief;
 
 use std::{cell::Cell, collections::BTreeMap, time::Duration};
 
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, future::try_join_all, stream};
 use rand::{RngExt, SeedableRng, rngs::SmallRng};
 
 use self::{door::RealDoor, members::Members, mischief::Mischief};
@@ -23,6 +23,14 @@ const BETWEEN_CALLERS: Duration = Duration::from_millis(120);
 const MOST_CALLERS: usize = 200;
 /// Only a failing run waits this long.
 const HEALING: Duration = Duration::from_secs(180);
+
+/// A connection that a fault has broken fails once more when it is next used.
+async fn read<T: serde::de::DeserializeOwned>(api: &Api, path: String) -> Result<T, String> {
+    match api.send(Method::GET, &path, Value::Null).await {
+        (200, answer) => Ok(serde_json::from_str(&answer.to_string()).unwrap()),
+        (_, problem) => Err(problem.to_string()),
+    }
+}
 
 async fn run_with_faults(set_up: SetUp) {
     let (faults, seed) = (number_from_env("TICKWHEEL_FAULTS", 9), number_from_env("TICKWHEEL_SEED", 1));
@@ -51,12 +59,14 @@ async fn run_with_faults(set_up: SetUp) {
     door.ledger().borrow_mut().schedules = (first_due, end);
     tokio::time::timeout(HEALING, calling).await.expect("a caller gets no answer");
 
+    for api in &apis {
+        api.is_ready().await;
+    }
     let healed = async || {
-        let failed = apis[0].get::<Vec<Run>>("runs?state=failed&limit=10000").await;
-        let failed = futures_util::future::join_all(failed.iter().map(|run| apis[0].run(run.id))).await;
-        let (status, mut open) =
-            (apis[0].status().await, apis[0].get::<Vec<Run>>("runs?state=queued&limit=10000").await);
-        open.extend(apis[0].get::<Vec<Run>>("runs?state=running&limit=10000").await);
+        let list = async |state| read::<Vec<Run>>(&apis[0], format!("runs?state={state}&limit=10000")).await;
+        let failed =
+            try_join_all(list("failed").await?.iter().map(|run| read(&apis[0], format!("runs/{}", run.id)))).await?;
+        let (status, mut open) = (apis[0].status().await, [list("queued").await?, list("running").await?].concat());
         open.retain(|run| run.scheduled_at <= end);
         let mut ledger = door.ledger().borrow_mut();
         ledger.attempts = journal::read(&door.journal);

@@ -1,6 +1,6 @@
 //! The JetStream stream that keeps published triggers until they are committed.
 
-use std::{sync::atomic::Ordering, time::Duration};
+use std::{ops::RangeInclusive, sync::atomic::Ordering, time::Duration};
 
 use anyhow::{Result, anyhow, bail, ensure};
 use async_nats::{
@@ -10,6 +10,7 @@ use async_nats::{
         stream::{Config, DiscardPolicy, LastRawMessageErrorKind, RetentionPolicy, Stream},
     },
 };
+use serde_json::{Value, json};
 use tickwheel_common::Name;
 
 use crate::{
@@ -49,7 +50,7 @@ async fn check(services: &Services, may_change: bool) -> Result<()> {
     let wanted = Config {
         name: name.clone(),
         subjects: vec![format!("{}>", services.commander.subjects.trigger_prefix())],
-        retention: RetentionPolicy::WorkQueue,
+        retention: RetentionPolicy::Limits,
         discard: DiscardPolicy::New,
         max_bytes: STREAM_BYTES,
         num_replicas: services.config.stream_replicas.unwrap_or(if is_cluster { 3 } else { 1 }),
@@ -71,7 +72,9 @@ async fn check(services: &Services, may_change: bool) -> Result<()> {
     };
     let found = &stream.cached_info().config;
     if found.retention != wanted.retention {
-        bail!("the NATS stream {name} is not a work queue; delete it, and a scheduler makes it afresh");
+        bail!(
+            "the NATS stream {name} does not have the retention `limits`; delete it, and a scheduler makes it afresh"
+        );
     }
     // Under other settings JetStream would drop confirmed triggers, or take none.
     let mended = Config {
@@ -112,6 +115,22 @@ pub(super) async fn reconnected(nats: &Client, connects_before: u64) {
 
 pub(super) fn connects(nats: &Client) -> u64 {
     nats.statistics().connects.load(Ordering::Relaxed)
+}
+
+/// Removes messages, of which all earlier ones are gone.
+pub(super) async fn remove_through(services: &Services, stream: &Stream, done: RangeInclusive<u64>) -> Result<()> {
+    let (first, last) = done.into_inner();
+    // A purge keeps the message that it names. One that named 1, or a message yet to come, would empty the whole stream.
+    if first < last {
+        stream.purge().sequence(last).await?;
+    }
+    // The client's own call has the server overwrite the bytes.
+    let (subject, request) =
+        (format!("STREAM.MSG.DELETE.{}", name(services)), json!({ "seq": last, "no_erase": true }));
+    let answer: Value = jetstream(services).request(subject, &request).await?;
+    let is_gone = answer["error"].is_null()
+        || stream.get_raw_message(last).await.is_err_and(|it| it.kind() == LastRawMessageErrorKind::NoMessageFound);
+    is_gone.then_some(()).ok_or_else(|| anyhow!("{}", answer["error"]))
 }
 
 /// Waits until every message that has been published for `job` so far has been carried out.
