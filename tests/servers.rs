@@ -62,6 +62,21 @@ async fn a_redis_that_could_lose_data_or_holds_a_newer_format_is_refused() {
 }
 
 #[tokio::test]
+async fn a_redis_that_is_loading_its_data_is_waited_for() {
+    let mut cluster = Cluster::start_on(SetUp::STANDALONE).await;
+    let fill = "for key = 1, 12000 do redis.call('SET', key, key) end";
+    cluster.redis.ask::<()>(&["EVAL", fill, "0"]).await;
+    cluster.redis.configure(&["key-load-delay", "250"]).await;
+    cluster.redis.ask::<()>(&["CONFIG", "REWRITE"]).await;
+    cluster.redis.kill().await;
+    let scheduler = cluster.launch(&mut cluster.command(&["scheduler"]));
+    scheduler.is_unready_for("Redis at").await;
+    cluster.redis.start().await;
+    scheduler.is_ready().await;
+    assert_has(scheduler.process.log(), "it is loading its data");
+}
+
+#[tokio::test]
 async fn namespaces_on_the_same_servers_do_not_meet() {
     let (cluster, scheduler, worker) = Cluster::ready().await;
     let other = cluster.scheduler(&["--namespace", "other"]).await;

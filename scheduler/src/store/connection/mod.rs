@@ -238,6 +238,8 @@ async fn primary_info(link: &dyn Link, key: &str) -> RedisResult<InfoDict> {
     ask.cmd("INFO").arg(&["server", "memory", "persistence", "replication", "cluster"]);
     let (info,): (InfoDict,) = typed(link.at_primary(key, &ask).await?)?;
     match info.get::<String>("role").as_deref() {
+        // Meanwhile it says that it has no AOF.
+        _ if info.get("loading") == Some(1) => Err(failure("it is loading its data")),
         Some("master") => Ok(info),
         Some(_) => Err(failure("it is a replica; give the primary's address, or use a redis+sentinel:// URL")),
         None => Err(failure("it is a Sentinel; write redis+sentinel://HOST:PORT/NAME")),
