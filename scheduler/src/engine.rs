@@ -29,8 +29,10 @@ use crate::{
 };
 
 const RETRY_DELAY: Duration = Duration::from_millis(20);
-/// `WAIT` holds up its connection, so partitions that wait for replicas are spread over this many.
+/// `WAIT` holds up its connection, so partitions that wait for replicas are spread over this many. In a cluster each
+/// reaches every shard, so fewer do.
 const LANES: usize = 16;
+const CLUSTER_LANES: usize = 4;
 
 #[allow(clippy::large_enum_variant, reason = "nearly every call is an input")]
 enum Call {
@@ -111,9 +113,9 @@ impl Engine {
         let engine = Self {
             id,
             machine: Machine::new(id, view, partitions, config.tuning),
-            lanes: match config.redis.min_replicas {
-                0 => vec![store.clone()],
-                _ => std::iter::repeat_with(|| store.apart()).take(LANES).collect(),
+            lanes: match (config.redis.min_replicas, config.redis.is_cluster) {
+                (0, _) => vec![store.clone()],
+                (_, is_cluster) => (0..if is_cluster { CLUSTER_LANES } else { LANES }).map(|_| store.apart()).collect(),
             },
             store,
             trouble: handle.trouble.clone(),

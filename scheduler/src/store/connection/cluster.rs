@@ -1,6 +1,6 @@
 //! Redis Cluster.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, future::try_join_all};
 use redis::{
@@ -9,26 +9,46 @@ use redis::{
     cluster_async::ClusterConnection,
     cluster_routing::{Route, SingleNodeRoutingInfo, SlotAddr},
 };
+use tokio::sync::Mutex;
 
 use super::{Answer, CONNECT_TIMEOUT, Link, RESPONSE_TIMEOUT, Servers};
 
 /// Enough to follow a slot that moves. Callers do the waiting, over a new connection that reads the slots afresh.
 const RETRIES: u32 = 6;
+/// A connection dials every node. Many at once, with TLS on a busy host, would all time out and then all try again.
+const HEAD_START: Duration = Duration::from_millis(300);
 
-pub(super) fn client(builder: ClusterClientBuilder) -> RedisResult<ClusterClient> {
-    builder
-        .connection_timeout(CONNECT_TIMEOUT)
-        .response_timeout(RESPONSE_TIMEOUT / 2)
-        .overall_response_timeout(Some(RESPONSE_TIMEOUT))
-        .retries(RETRIES)
-        .min_retry_wait(5)
-        .max_retry_wait(25)
-        .build()
+pub(super) struct Cluster {
+    client: ClusterClient,
+    turn: Mutex<()>,
 }
 
-impl Servers for ClusterClient {
+impl Cluster {
+    pub fn new(builder: ClusterClientBuilder) -> RedisResult<Self> {
+        let builder = builder
+            .connection_timeout(CONNECT_TIMEOUT)
+            .response_timeout(RESPONSE_TIMEOUT / 2)
+            .overall_response_timeout(Some(RESPONSE_TIMEOUT))
+            .retries(RETRIES)
+            .min_retry_wait(5)
+            .max_retry_wait(25);
+        Ok(Self { client: builder.build()?, turn: Mutex::new(()) })
+    }
+}
+
+impl Servers for Cluster {
     fn connect(&self) -> Answer<'_, Arc<dyn Link>> {
-        async { Ok(Arc::new(self.get_async_connection().await?) as _) }.boxed()
+        async {
+            let (turn, mut connecting) = (self.turn.lock().await, self.client.get_async_connection().boxed());
+            let early = tokio::time::timeout(HEAD_START, &mut connecting).await;
+            drop(turn);
+            let connection = match early {
+                Ok(connection) => connection,
+                Err(_) => connecting.await,
+            };
+            Ok(Arc::new(connection?) as _)
+        }
+        .boxed()
     }
 }
 

@@ -8,7 +8,7 @@ use redis::{
 };
 use tickwheel_common::net::{self, TlsFiles, UrlOptions};
 
-use super::{Servers, cluster, sentinel::Sentinels};
+use super::{Servers, cluster::Cluster, sentinel::Sentinels};
 
 const FORMS: &str = "it is not a Redis URL; write redis://[[USER]:PASSWORD@]HOST:PORT[/DB], redis+sentinel://…@HOST:PORT,HOST:PORT/NAME[/DB] or \
     redis+cluster://…@HOST:PORT,HOST:PORT, with rediss for TLS and special characters in the password percent-encoded";
@@ -89,7 +89,7 @@ fn parse(url: &str, shown: &str) -> Result<RedisUrl, String> {
         "cluster" => {
             let builder = ClusterClientBuilder::new(nodes).tcp_settings(tcp_settings());
             let builder = dialer.certificates.into_iter().fold(builder, ClusterClientBuilder::certs);
-            let client = cluster::client(builder).map_err(unusable)?;
+            let client = Cluster::new(builder).map_err(unusable)?;
             Ok(RedisUrl { is_cluster: true, min_replicas: 1, ..RedisUrl::of(Arc::new(client), shown) })
         }
         _ => Err(FORMS.to_owned()),
