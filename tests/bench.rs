@@ -45,3 +45,25 @@ async fn a_rolling_restart_of_schedulers_and_workers_repeats_nothing() {
     let line = bench(&["rolling", "5", "--replicas", "2"]).await;
     assert_eq!([&line["restarts"], &line["duplicates"]], [12, 0], "{line}");
 }
+
+#[tokio::test]
+async fn a_burst_of_each_shape_starts_and_records_each_job_once() {
+    let shapes = ["crons", "spread", "params", "groups", "slow", "failing", "routed", "logging"];
+    for pair in shapes.chunks(2) {
+        let burst = async |shape| bench(&["burst", "100", "--workers", "2", "--shape", shape]).await;
+        for line in <[Value; 2]>::from(tokio::join!(burst(pair[0]), burst(pair[1]))) {
+            assert_eq!(
+                [&line["handlers_started"], &line["results_recorded"], &line["duplicates"]],
+                [100, 100, 0],
+                "{line}"
+            );
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_workloads_of_each_interface_check_their_own_counts() {
+    assert!(bench(&["triggers", "20"]).await["publish"]["starts_per_s"].is_u64());
+    assert!(bench(&["builtin", "10"]).await["http"]["jobs_per_s"].is_u64());
+    assert!(bench(&["jobs", "10", "--window", "1"]).await["takeover_s"].is_f64());
+}

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use serde::{Serialize, de::DeserializeOwned};
 use tickwheel_common::{
@@ -19,9 +20,12 @@ use url::Url;
 use crate::{
     args::{Common, DEFAULT_LISTEN, Usage},
     dev_files::DevAccess,
+    output,
 };
 
 const PAGE: usize = 2000;
+/// So that the scheduler and Redis work at the same time.
+const REQUESTS_AT_ONCE: usize = 3;
 
 /// The API's refusal.
 #[derive(Debug, thiserror::Error)]
@@ -75,6 +79,10 @@ impl Client {
             http = http.no_proxy();
         }
         Ok(Self { http: http.build()?, url: url.trim_end_matches('/').to_owned(), token: token.trim().to_owned() })
+    }
+
+    pub fn url(&self) -> &str {
+        &self.url
     }
 
     /// The same client for another plain HTTP address.
@@ -157,8 +165,9 @@ impl Client {
         dry_run: bool,
     ) -> Result<Vec<Applied>> {
         let mut applied = Vec::with_capacity(calendars.len() + jobs.len());
-        let batches = split_by_size(jobs.to_vec(), |(_, job)| job.source().len() + 128);
-        for (index, batch) in batches.iter().enumerate().filter(|(_, batch)| batch.len() + calendars.len() > 0) {
+        let batches = split_by_size(jobs.to_vec(), |(_, job)| job.size() + 128);
+        let progress = output::progress(if dry_run { "checking" } else { "applying" }, jobs.len(), batches.len());
+        let send = async |(index, batch): (usize, &Vec<&(Name, Job)>)| {
             // A dry run stores nothing, so each of its requests needs the calendars.
             let calendars = calendars.iter().filter(|_| dry_run || index == 0);
             let request = ApplyRequest {
@@ -168,7 +177,17 @@ impl Client {
                 dry_run,
             };
             let answers: Vec<Applied> = self.post("apply", &request).await?;
-            applied.extend(answers.into_iter().filter(|answer| index == 0 || answer.kind == Kind::Job));
+            progress.inc(batch.len() as u64);
+            anyhow::Ok(answers.into_iter().filter(move |answer| index == 0 || answer.kind == Kind::Job))
+        };
+        let mut batches = batches.iter().enumerate().filter(|(_, batch)| batch.len() + calendars.len() > 0);
+        // The first has the calendars that the others need.
+        if let Some(first) = batches.next() {
+            applied.extend(send(first).await?);
+        }
+        let mut answers = stream::iter(batches).map(send).buffered(REQUESTS_AT_ONCE);
+        while let Some(more) = answers.try_next().await? {
+            applied.extend(more);
         }
         Ok(applied)
     }

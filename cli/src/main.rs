@@ -75,7 +75,7 @@ async fn run(command: Command, common: &Common) -> Result<()> {
         Command::Workers(format) => show::workers(&client()?, format).await,
         Command::Status(args) => show::status(&client()?, args).await,
         Command::Bench(args) => bench::run(args).await,
-        Command::BenchNode { slots } => bench::node::run(slots).await,
+        Command::BenchNode(args) => bench::node::run(args).await,
     }
 }
 

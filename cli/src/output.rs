@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use comfy_table::{Table, presets};
+use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 use tickwheel_common::{Timestamp, schedule::Zone};
 
@@ -29,6 +30,13 @@ pub fn table<const N: usize>(
         column.set_padding((0, 2));
     }
     if table.is_empty() { line(empty) } else { line(table.trim_fmt()) }
+}
+
+/// A bar on a terminal's standard error, for work on `jobs` that comes in several parts. It goes when it is dropped.
+pub fn progress(verb: &'static str, jobs: usize, parts: usize) -> ProgressBar {
+    let style = ProgressStyle::with_template("{msg} {wide_bar} {human_pos}/{human_len} jobs, {eta} left");
+    let bar = if parts > 1 { ProgressBar::new(jobs as u64) } else { ProgressBar::hidden() };
+    bar.with_style(style.expect("the template is valid")).with_message(verb)
 }
 
 /// `text` without the control characters that a terminal would obey.

@@ -22,6 +22,8 @@ pub mod input;
 pub mod job;
 #[cfg(feature = "jobs")]
 pub mod schedule;
+#[cfg(feature = "jobs")]
+mod shared;
 
 pub use json::{Json, ResultJson, StateJson};
 pub use name::{Key, Name};

@@ -186,7 +186,7 @@ impl Command {
     /// At least the encoded size.
     pub fn size(&self) -> usize {
         1024 + match &self.action {
-            Action::Put { definition, .. } => definition.source().len(),
+            Action::Put { definition, .. } => definition.size(),
             Action::Trigger { params, .. } => params.as_ref().map_or(0, |params| params.as_str().len()),
             Action::Reject { error, body, .. } => error.len() + body.len(),
             Action::SetTimers(timers) => timers.iter().map(TimerSet::size).sum(),

@@ -22,7 +22,7 @@ use crate::{
     Config,
     command::{Reply, Request},
     hash::HashMap,
-    machine::{Audience, Health, Input, Inspection, Machine, Output, Survey, Ticket},
+    machine::{Audience, Health, Input, Inspection, Machine, Output, Ticket},
     record::ChildTrigger,
     services::Notice,
     store::Store,
@@ -211,22 +211,13 @@ impl Engine {
             Output::Deliver(partition, triggers) => drop(self.deliveries.send((partition, triggers))),
             Output::Beacon(beacon) => publish(nats, self.subjects.beacon(), wire::encode(&beacon)).await,
             Output::Reply(ticket, reply) => drop(self.tickets.remove(&ticket).map(|caller| caller.send(reply))),
-            Output::Survey { willing, valid_for, partitions } => {
-                let (id, asked_at, store) = (self.id, self.began.elapsed(), self.store.clone());
+            Output::Survey(request) => {
+                let store = self.store.clone();
                 self.spawn(async move {
-                    let (presence, leases) =
-                        match tokio::try_join!(store.presence(id, willing, valid_for), store.leases(&partitions)) {
-                            Ok(answers) => answers,
-                            Err(error) => return Call::Input(Input::Surveyed(Err(error.to_string()))),
-                        };
-                    match presence.check(Some(store.partitions)) {
-                        Ok(()) => Call::Input(Input::Surveyed(Ok(Survey {
-                            asked_at,
-                            local_time: Timestamp::now(),
-                            presence,
-                            leases,
-                        }))),
-                        Err(cause) => Call::Fail(anyhow!(cause)),
+                    let survey = store.survey(&request, Timestamp::now).await.map_err(|error| error.to_string());
+                    match survey.as_ref().map(|survey| survey.presence.check(Some(store.partitions))) {
+                        Ok(Err(cause)) => Call::Fail(anyhow!(cause)),
+                        _ => Call::Input(Input::Surveyed(survey)),
                     }
                 });
             }

@@ -5,10 +5,11 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
-    sync::Arc,
+    sync::{Arc, LazyLock},
 };
 
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 use tickwheel_common::{
     Json, Key, Name, StateJson, Timestamp,
     api::{LastRun, Pause, Totals},
@@ -35,7 +36,7 @@ pub(crate) struct JobRecord {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub owner: Option<Name>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub pause: Option<Pause>,
+    pub pause: Option<Box<Pause>>,
     /// An operator has overruled the definition's `paused`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub resumed: bool,
@@ -62,17 +63,23 @@ pub(crate) struct JobState {
     /// Runs of lower revisions belong to a deleted job.
     pub first_revision: u32,
     /// The lines that have waiting runs, and the retired ones that have any open run.
-    pub lines: Vec<(LineId, Backlog)>,
+    pub lines: Box<[(LineId, Backlog)]>,
     /// For each schedule. It is empty if the job's score in the wheel says it all, which saves a write for each fire.
-    pub progress: Vec<Progress>,
-    /// Under `overlap = "replace"`, the run that replaces all others up to that revision.
-    pub replacing: Option<(RunId, u32)>,
+    pub progress: Box<[Progress]>,
     /// For each tier of history, the newest chunk with a run of this job.
     pub history: [ChunkId; 3],
     pub last_run: Option<LastRun>,
     pub totals: Totals,
     /// What last kept a due time from starting, until one starts in time.
-    pub obstacle: Option<Obstacle>,
+    pub obstacle: Option<Box<Obstacle>>,
+    extras: Option<Box<Extras>>,
+}
+
+/// The state that most jobs have no use for, and that takes no room in those.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Extras {
+    /// Under `overlap = "replace"`, the run that replaces all others up to that revision.
+    pub replacing: Option<(RunId, u32)>,
     /// How many timers are pending, and a time that none is before.
     pub timers: u64,
     pub timers_from: Timestamp,
@@ -96,6 +103,20 @@ pub(crate) struct Picks {
 }
 
 impl JobState {
+    /// For a new job, whose name has had runs up to `revision`.
+    pub fn new(incarnation: u64, revision: u32) -> Self {
+        Self { incarnation, revision, first_revision: revision + 1, ..Self::default() }
+    }
+
+    pub fn extras(&self) -> &Extras {
+        static NONE: LazyLock<Extras> = LazyLock::new(Extras::default);
+        self.extras.as_deref().unwrap_or_else(|| &NONE)
+    }
+
+    pub fn extras_mut(&mut self) -> &mut Extras {
+        self.extras.get_or_insert_default()
+    }
+
     /// The `ETag` of the job's definition.
     pub fn tag(&self) -> String {
         format!("\"{:x}-{}\"", self.incarnation, self.revision)
@@ -159,7 +180,7 @@ impl StoredJob {
     /// How far each of its schedules has got.
     pub fn progress(&self) -> Vec<Progress> {
         let schedules = self.record.as_ref().map_or(0, |record| record.definition.schedules.len());
-        let mut progress = self.state.progress.clone();
+        let mut progress = self.state.progress.to_vec();
         progress.resize(schedules, Progress { due: self.due, ..Progress::default() });
         progress
     }
@@ -184,7 +205,7 @@ pub(crate) type TimerPosition = (Timestamp, Option<Key>);
 pub(crate) struct OpenRun {
     pub run: Run,
     /// The claims behind its latest attempts.
-    pub holders: Vec<Holder>,
+    pub holders: SmallVec<[Holder; 1]>,
     /// See [`Position::order`].
     pub order: u64,
     /// The number of its last attempt when it was last retried by hand.
@@ -224,7 +245,7 @@ impl OpenRun {
         let earlier_attempts = run.last_attempt();
         Self {
             run,
-            holders: Vec::new(),
+            holders: SmallVec::new(),
             order,
             earlier_attempts,
             task: None,

@@ -1,14 +1,15 @@
 //! The command line.
 
 mod asking;
+mod bench;
 mod serving;
 
 use std::{path::PathBuf, str::FromStr};
 
-use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
-use tickwheel_common::{Name, limits, run::RunId};
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use tickwheel_common::{Name, run::RunId};
 
-pub use self::{asking::*, serving::*};
+pub use self::{asking::*, bench::*, serving::*};
 
 pub const DEFAULT_LISTEN: &str = "127.0.0.1:8470";
 
@@ -113,7 +114,7 @@ pub enum Command {
     /// Measure a workload on private servers and print one JSON line
     Bench(BenchArgs),
     #[command(hide = true)]
-    BenchNode { slots: Option<u32> },
+    BenchNode(BenchNodeArgs),
 }
 
 #[derive(Args, Clone, Copy)]
@@ -121,49 +122,4 @@ pub struct Format {
     /// Print one JSON value
     #[arg(long)]
     pub json: bool,
-}
-
-#[derive(Args)]
-pub struct BenchArgs {
-    pub workload: Workload,
-    /// How many jobs or timers [default: 20000; 100 for precision; 500 for rolling; 100000 for timers; 10000 for map and tenants; 10000000 for backlog]
-    #[arg(value_parser = value_parser!(u32).range(1..=40_000_000))]
-    pub n: Option<u32>,
-    /// The worker's slots [default: the library's]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(limits::SLOTS)))]
-    pub slots: Option<u32>,
-    /// How many schedulers [default: 1; 3 for rolling]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..=16))]
-    pub replicas: Option<u8>,
-    /// Have Redis sync each write, and not once a second
-    #[arg(long)]
-    pub fsync: bool,
-    /// The seconds that `recurring`, `precision` and `endurance` measure
-    #[arg(long, value_name = "SECONDS", default_value_t = 15, value_parser = value_parser!(u32).range(1..=3600))]
-    pub window: u32,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum, serde::Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Workload {
-    /// N jobs, all due on every whole second
-    Recurring,
-    /// N hourly jobs, due at one instant
-    Burst,
-    /// Set N timers, cancel them, and drain N that are due at one instant
-    Timers,
-    /// With N timers pending: memory, a takeover, and a neighbour's lateness while a tenth of them are overdue
-    Backlog,
-    /// One run that maps over N items and gathers their results
-    Map,
-    /// Five runs for each of N tenants of one job, each tenant limited to one at a time
-    Tenants,
-    /// 100 jobs, all due on every whole second
-    Precision,
-    /// The time from `kill -9` of a worker to the next attempt
-    Failover,
-    /// N jobs on every second, with memory, throughput and the time to list failures at each tenth of the window
-    Endurance,
-    /// N jobs on every tenth of a second, while each scheduler and worker is restarted in turn
-    Rolling,
 }

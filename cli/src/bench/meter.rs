@@ -43,7 +43,7 @@ impl CpuMeter {
         let used = Self::ticks(processes)
             .into_iter()
             .filter_map(|(name, ticks)| Some((ticks - self.before.get(&name)?, name)));
-        used.map(|(ticks, name)| (name, (ticks.max(0.0) / scale * 100.0).round() / 100.0)).collect()
+        used.map(|(ticks, name)| (name, (ticks.max(0.0) / scale * 1000.0).round() / 1000.0)).collect()
     }
 
     fn ticks(processes: &[(String, u32)]) -> Figures {

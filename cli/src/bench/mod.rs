@@ -1,11 +1,15 @@
 //! `bench`: workloads on private servers and separate processes. `docs/performance.md` gives the method.
 
+mod builtin;
+mod definitions;
 mod fleet;
 mod meter;
 pub mod node;
 mod rig;
+mod shapes;
 mod stress;
 mod timers;
+mod triggers;
 
 use std::{collections::HashSet, time::Duration};
 
@@ -26,7 +30,7 @@ use self::{
     rig::{Rig, wait_for},
 };
 use crate::{
-    args::{BenchArgs, Workload},
+    args::{BenchArgs, Shape, Workload},
     output,
 };
 
@@ -44,11 +48,12 @@ pub async fn run(args: BenchArgs) -> Result<()> {
 }
 
 async fn measure(args: BenchArgs) -> Result<Value> {
-    let BenchArgs { workload, n, window, replicas, .. } = args;
+    let BenchArgs { workload, n, window, replicas, shape, .. } = args;
     let (n, workers) = match workload {
         Workload::Recurring | Workload::Burst | Workload::Endurance => (n.unwrap_or(20_000), 1),
         Workload::Precision => (n.unwrap_or(100), 1),
-        Workload::Timers => (n.unwrap_or(100_000), 1),
+        Workload::Builtin => (n.unwrap_or(2000), 1),
+        Workload::Timers | Workload::Jobs | Workload::Triggers => (n.unwrap_or(100_000), 1),
         Workload::Backlog => (n.unwrap_or(10_000_000), 1),
         Workload::Map | Workload::Tenants => (n.unwrap_or(10_000), 1),
         Workload::Failover => (1, 2),
@@ -58,18 +63,21 @@ async fn measure(args: BenchArgs) -> Result<Value> {
     let mut rig = Rig::start(&args, replicas, workers).await?;
     let concurrency = rig.client.get::<Vec<WorkerView>>("workers", &()).await?.first().map(|worker| worker.slots);
     let figures = match workload {
-        Workload::Recurring | Workload::Precision => recurring(&mut rig, n, window.into()).await?,
-        Workload::Burst => burst(&mut rig, n).await?,
+        Workload::Recurring | Workload::Precision => recurring(&mut rig, n, shape, window.into()).await?,
+        Workload::Burst => burst(&mut rig, n, shape).await?,
         Workload::Timers => timers::set_cancel_and_drain(&mut rig, n).await?,
         Workload::Backlog => timers::backlog(&mut rig, n).await?,
         Workload::Map => fleet::map(&mut rig, n).await?,
         Workload::Tenants => fleet::tenants(&mut rig, n).await?,
         Workload::Failover => failover(&mut rig).await?,
         Workload::Endurance => stress::endurance(&mut rig, n, window.into()).await?,
+        Workload::Jobs => definitions::jobs(&mut rig, n, window.into()).await?,
+        Workload::Triggers => triggers::triggers(&mut rig, n).await?,
+        Workload::Builtin => builtin::builtin(&mut rig, n).await?,
         Workload::Rolling => stress::rolling(&mut rig, n).await?,
     };
     let version = env!("CARGO_PKG_VERSION");
-    let line = json!({ "peer": "tickwheel", "version": version, "workload": workload, "n": n, "nodes": workers, "concurrency": concurrency });
+    let line = json!({ "peer": "tickwheel", "version": version, "workload": workload, "n": n, "nodes": workers as u32 * args.workers, "concurrency": concurrency });
     Ok(merged(line, figures))
 }
 
@@ -96,6 +104,20 @@ fn rounded(value: f64, digits: i32) -> f64 {
     (value * 10_f64.powi(digits)).round() / 10_f64.powi(digits)
 }
 
+async fn seconds_for<T>(work: impl Future<Output = Result<T>>) -> Result<f64> {
+    let began = now_ms();
+    work.await.map(|_| rounded((now_ms() - began) / 1e3, 4))
+}
+
+async fn median_ms<T>(tries: usize, work: impl AsyncFn() -> Result<T>) -> Result<f64> {
+    let mut times = Vec::new();
+    for _ in 0..tries {
+        times.push(seconds_for(work()).await?);
+    }
+    times.sort_by(f64::total_cmp);
+    Ok(rounded(times[tries / 2] * 1e3, 1))
+}
+
 /// The figures of the fires that were due, of which there should be `expected`.
 fn summary(due: &[Fire], expected: i64) -> Value {
     let distinct = due.iter().map(|&Fire(job, scheduled, _)| (job, scheduled)).collect::<HashSet<_>>().len();
@@ -114,12 +136,13 @@ fn summary(due: &[Fire], expected: i64) -> Value {
 /// Drains the worker, so that its starts can be compared with the results in Redis.
 async fn finish(rig: &mut Rig) -> Result<(Vec<Fire>, Value)> {
     let fires: Vec<Fire> = rig.nodes[0].ask("drain").await?;
-    let counts = json!({ "handlers_started": fires.len(), "results_recorded": rig.totals().await?.succeeded });
+    let totals = rig.totals().await?;
+    let counts = json!({ "handlers_started": fires.len(), "results_recorded": totals.succeeded + totals.failed });
     Ok((fires, counts))
 }
 
-async fn recurring(rig: &mut Rig, n: u32, seconds: i64) -> Result<Value> {
-    rig.create(n, &JobSpec { every: Some(EVERY_SECOND), ..handled_by("note") }).await?;
+async fn recurring(rig: &mut Rig, n: u32, shape: Shape, seconds: i64) -> Result<Value> {
+    rig.apply((0..n).map(|index| (format!("job-{index}"), shape.job(index, None)))).await?;
     let begin = next_second() + WARM_UP_MS;
     let end = begin + seconds * 1000;
     sleep_until(begin).await;
@@ -137,10 +160,9 @@ async fn recurring(rig: &mut Rig, n: u32, seconds: i64) -> Result<Value> {
     Ok([summary, usage, counts].into_iter().fold(rate, merged))
 }
 
-async fn burst(rig: &mut Rig, n: u32) -> Result<Value> {
+async fn burst(rig: &mut Rig, n: u32, shape: Shape) -> Result<Value> {
     let due = next_second() + (2 + i64::from(n) / CREATIONS_A_SECOND) * 1000;
-    let hourly = format!("{} {} * * * *", due / 1000 % 60, due / 60_000 % 60).parse().map_err(anyhow::Error::msg)?;
-    rig.create(n, &JobSpec { cron: Some(hourly), ..handled_by("note") }).await?;
+    rig.apply((0..n).map(|index| (format!("job-{index}"), shape.job(index, Some(due))))).await?;
     drain(rig, n, due).await
 }
 
@@ -171,7 +193,7 @@ async fn failover(rig: &mut Rig) -> Result<Value> {
     drop(rig.nodes.remove(holder));
     let killed = now_ms();
     node_that_starts(rig).await?;
-    let fires: Vec<Fire> = rig.nodes[0].ask("dump").await?;
+    let fires: Vec<Fire> = rig.nodes[0].ask("take").await?;
     Ok(json!({ "rerun_after_s": rounded((fires[0].2 - killed) / 1e3, 1) }))
 }
 

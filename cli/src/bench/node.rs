@@ -5,15 +5,19 @@ use std::{
         Mutex,
         atomic::{AtomicUsize, Ordering},
     },
-    time::{SystemTime, UNIX_EPOCH},
+    time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
 use anyhow::Result;
+use futures_util::future::try_join_all;
 use serde::{Deserialize, Serialize};
 use tickwheel_worker::{Context, NoParams, Worker};
 use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio_util::sync::CancellationToken;
 
-use crate::output;
+use crate::{args::BenchNodeArgs, output};
+
+pub const GROUPS: u32 = 100;
 
 /// A handler's start: its job, and the scheduled and actual times in milliseconds since 1970.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -45,10 +49,27 @@ async fn note(context: Context, params: Params) -> Result<()> {
     Ok(())
 }
 
+async fn note_and_wait(context: Context, params: Params) -> Result<()> {
+    note(context, params).await?;
+    tokio::time::sleep(Duration::from_millis(50)).await;
+    Ok(())
+}
+
+async fn note_or_fail(context: Context, Params { index }: Params) -> Result<()> {
+    note(context, Params { index }).await?;
+    anyhow::ensure!(!index.is_multiple_of(10), "one job in ten fails");
+    Ok(())
+}
+
+async fn note_and_log(context: Context, params: Params) -> Result<()> {
+    (0..10).for_each(|line| context.log(format_args!("{line:99}")));
+    note(context, params).await
+}
+
 async fn count(context: Context, params: Params) -> Result<()> {
     COUNTED.fetch_add(1, Ordering::Relaxed);
     if params.index.is_multiple_of(100) {
-        tracing::info!("{} is about to fail", context.job());
+        tracing::info!("{} is about to fail {:.>1000}", context.job(), "");
         anyhow::bail!("one job in a hundred fails");
     }
     Ok(())
@@ -73,29 +94,38 @@ async fn hold(context: Context, params: Params) -> Result<()> {
     std::future::pending().await
 }
 
-/// `count` gives the number of starts, and `dump` the starts. `drain` gives them once the worker has drained.
-pub async fn run(slots: Option<u32>) -> Result<()> {
+fn worker(args: &BenchNodeArgs) -> Worker {
     let worker = Worker::from_env()
         .handler("note", note)
+        .handler("note-and-wait", note_and_wait)
+        .handler("note-or-fail", note_or_fail)
+        .handler("note-and-log", note_and_log)
         .handler("note-timer", note_timer)
         .handler("count", count)
         .handler("hold", hold)
         .handler("list", list)
         .handler("note-item", note_item)
         .handler("sum", sum);
-    let fires = || FIRES.lock().expect("nothing panics under this lock");
+    let groups = (0..GROUPS).filter(|_| args.groups).map(|index| format!("group-{index}"));
+    args.slots.into_iter().fold(groups.fold(worker, Worker::group), Worker::slots)
+}
+
+/// `count` gives the number of starts, and `take` those since the last. `drain` gives them once the workers have drained.
+pub async fn run(args: BenchNodeArgs) -> Result<()> {
+    let (fires, drain) = (|| FIRES.lock().expect("nothing panics under this lock"), CancellationToken::new());
     let answer = async {
         let mut lines = BufReader::new(tokio::io::stdin()).lines();
         while let Ok(Some(line)) = lines.next_line().await
             && line != "drain"
         {
-            let _caller_gone = if line == "count" {
-                output::line(fires().len() + COUNTED.load(Ordering::Relaxed))
-            } else {
-                output::json(&*fires())
+            let _caller_gone = match line.as_str() {
+                "count" => output::line(fires().len() + COUNTED.load(Ordering::Relaxed)),
+                _ => output::json(&std::mem::take(&mut *fires())),
             };
         }
+        drain.cancel();
+        Ok(())
     };
-    slots.into_iter().fold(worker, Worker::slots).run_until(answer).await?;
+    tokio::try_join!(answer, try_join_all((0..args.workers).map(|_| worker(&args).run_until(drain.cancelled()))))?;
     output::json(&*fires())
 }

@@ -1,13 +1,15 @@
 //! The processes of a benchmark: Redis, NATS, a scheduler and workers.
 
-use std::{process::Stdio, time::Duration};
+use std::{ffi::OsStr, path::PathBuf, process::Stdio, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 use tickwheel_common::{
-    Json, Name,
+    Name,
     api::{JobView, ReplicaView, Status, Totals},
     job::{Job, JobSpec},
+    nats::NatsUrl,
 };
 use tickwheel_servers::{Endpoint, Server, free_port, random_secret};
 use tickwheel_worker::process_group::ProcessGroup;
@@ -16,9 +18,12 @@ use tokio::{
     process::{Child, ChildStdout, Command},
 };
 
-use super::node::{Params, now_ms};
+use super::{
+    merged,
+    node::{Params, now_ms},
+};
 use crate::{
-    args::{BenchArgs, DEFAULT_LISTEN},
+    args::{BenchArgs, DEFAULT_LISTEN, Shape},
     client::Client,
 };
 
@@ -62,12 +67,13 @@ pub struct Rig {
     pub client: Client,
     pub nodes: Vec<Node>,
     pub schedulers: Vec<Replica>,
-    slots: Option<u32>,
+    node_flags: Vec<String>,
+    workers_a_node: usize,
     token: String,
     redis_at: Endpoint,
     nats_at: Endpoint,
     servers: [Server; 2],
-    _dir: tempfile::TempDir,
+    dir: tempfile::TempDir,
 }
 
 impl Rig {
@@ -82,12 +88,20 @@ impl Rig {
             client: Client::new(DEFAULT_LISTEN, &token)?,
             nodes: Vec::new(),
             schedulers: Vec::new(),
-            slots: args.slots,
+            node_flags: [
+                Some(format!("--workers={}", args.workers)),
+                args.slots.map(|slots| format!("--slots={slots}")),
+                (args.shape == Shape::Groups).then(|| "--groups".to_owned()),
+            ]
+            .into_iter()
+            .flatten()
+            .collect(),
+            workers_a_node: args.workers as usize,
             token,
             redis_at,
             nats_at,
             servers: [redis, nats],
-            _dir: dir,
+            dir,
         };
         for _ in 0..schedulers {
             rig.add_scheduler().await?;
@@ -98,7 +112,7 @@ impl Rig {
         Ok(rig)
     }
 
-    fn command(&self, name: &str) -> Result<Command> {
+    fn command(&self, name: impl AsRef<OsStr>) -> Result<Command> {
         let mut command = Command::new(std::env::current_exe()?);
         command.arg(name).env_clear().env("TICKWHEEL_LOG", "warn,async_nats=off,tickwheel_worker=error");
         command.env("TICKWHEEL_NATS", self.nats_at.nats_url());
@@ -122,11 +136,35 @@ impl Rig {
 
     pub async fn add_worker(&mut self) -> Result<()> {
         let mut command = self.command("bench-node")?;
-        command.args(self.slots.map(|slots| slots.to_string())).stdin(Stdio::piped()).stdout(Stdio::piped());
+        command.args(&self.node_flags).stdin(Stdio::piped()).stdout(Stdio::piped());
         let (group, mut child) = ProcessGroup::spawn(&mut command)?;
         let answers = BufReader::new(child.stdout.take().context("the worker has no output")?);
         self.nodes.push(Node { _group: group, child, answers });
-        self.wait_for_status("a worker did not start", |status| status.workers == self.nodes.len()).await
+        self.wait_for_status("a worker did not start", |status| {
+            status.workers == self.nodes.len() * self.workers_a_node
+        })
+        .await
+    }
+
+    /// `tickwheel worker`, which ends when it is dropped.
+    pub fn start_builtin_worker(&self) -> Result<(ProcessGroup, Child)> {
+        Ok(ProcessGroup::spawn(self.command("worker")?.args(["--allow-shell", "--allow-http"]))?)
+    }
+
+    /// Runs the command line as a user would, and discards what it prints.
+    pub async fn run_command(&self, words: &[&OsStr]) -> Result<()> {
+        let mut command = self.command(words[0])?;
+        command.args(&words[1..]).env("TICKWHEEL_URL", self.client.url()).env("TICKWHEEL_TOKEN", &self.token);
+        ensure!(command.stdout(Stdio::null()).kill_on_drop(true).status().await?.success(), "{words:?} failed");
+        Ok(())
+    }
+
+    pub async fn nats(&self) -> Result<async_nats::Client> {
+        Ok(self.nats_at.nats_url().parse::<NatsUrl>().map_err(anyhow::Error::msg)?.connect("tickwheel bench").await?)
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.dir.path().join(name)
     }
 
     async fn wait_for_status(&self, failure: &'static str, holds: impl Fn(Status) -> bool) -> Result<()> {
@@ -152,11 +190,18 @@ impl Rig {
 
     /// Creates a job like `spec` for each name, with the index that its handler notes.
     pub async fn put(&self, names: impl IntoIterator<Item = (Name, u32)>, spec: &JobSpec) -> Result<()> {
-        let job = |(name, index)| -> Result<_> {
-            let params = Json::from_value(&Params { index }).map_err(anyhow::Error::msg)?;
-            Ok((name, Job::new(JobSpec { params: Some(params), ..spec.clone() })?))
+        let spec = serde_json::to_value(spec)?;
+        let job = |(name, index): (Name, u32)| {
+            (name.to_string(), merged(spec.clone(), json!({ "params": Params { index } })))
         };
-        let jobs: Vec<_> = names.into_iter().map(job).collect::<Result<_>>()?;
+        self.apply(names.into_iter().map(job)).await
+    }
+
+    pub async fn apply(&self, jobs: impl IntoIterator<Item = (String, Value)>) -> Result<()> {
+        let job = |(name, job): (String, Value)| -> Result<_> {
+            Ok((name.parse().map_err(anyhow::Error::msg)?, Job::from_json(job.to_string().as_bytes())?))
+        };
+        let jobs: Vec<_> = jobs.into_iter().map(job).collect::<Result<_>>()?;
         match self
             .client
             .apply(&[], &Vec::from_iter(&jobs), None, false)
@@ -182,7 +227,7 @@ impl Rig {
         Ok(now_ms())
     }
 
-    async fn ask_redis<T: redis::FromRedisValue>(&self, pipeline: &redis::Pipeline) -> Result<T> {
+    pub async fn ask_redis<T: redis::FromRedisValue>(&self, pipeline: &redis::Pipeline) -> Result<T> {
         let config = redis::AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
         let client = redis::Client::open(self.redis_at.redis_url())?;
         Ok(pipeline.query_async(&mut client.get_multiplexed_async_connection_with_config(&config).await?).await?)

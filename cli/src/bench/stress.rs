@@ -1,18 +1,18 @@
 //! The workloads that show limits and not speed: a long or excessive load, and a rolling restart.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use tickwheel_common::{Span, Timestamp, api::Totals, job::JobSpec, run::Run, schedule::Interval};
 
 use super::{
-    CREATIONS_A_SECOND, EVERY_SECOND, handled_by, merged,
+    CREATIONS_A_SECOND, EVERY_SECOND, handled_by, median_ms, merged,
     meter::memory_mib,
     next_second,
     node::{Fire, now_ms},
     rig::{Rig, wait_for},
-    rounded, sleep_until, summary,
+    sleep_until, summary,
 };
 
 const SAMPLES: i64 = 10;
@@ -35,7 +35,7 @@ pub async fn endurance(rig: &mut Rig, n: u32, seconds: i64) -> Result<Value> {
             "fires_per_s": ((runs - earlier) as f64 * 1e3 / (at - then)).round(),
             "memory_mib": memory_mib(&rig.processes()),
             "stored_mib": rig.store_bytes().await? >> 20,
-            "list_failures_ms": rounded(time_to_list_failures(rig).await?, 1),
+            "list_failures_ms": median_ms(5, async || rig.client.get::<Vec<Run>>("runs?state=failed&limit=50", &()).await).await?,
         }));
     }
     let (due, mut totals) = (u64::from(n) * seconds as u64, Totals::default());
@@ -52,18 +52,6 @@ pub async fn endurance(rig: &mut Rig, n: u32, seconds: i64) -> Result<Value> {
         "recorded": totals,
         "kept_its_leases": rig.lease_owners().await? == owners,
     }))
-}
-
-/// The median of five, in milliseconds.
-async fn time_to_list_failures(rig: &Rig) -> Result<f64> {
-    let mut times = [Duration::ZERO; 5];
-    for time in &mut times {
-        let began = Instant::now();
-        rig.client.get::<Vec<Run>>("runs", &[("state", "failed"), ("limit", "50")]).await?;
-        *time = began.elapsed();
-    }
-    times.sort();
-    Ok(times[2].as_secs_f64() * 1e3)
 }
 
 /// Stops and starts each scheduler and each worker in turn, while `n` jobs fire ten times a second.

@@ -140,7 +140,7 @@ fn describe(reports: &[Report<'_>], dry_run: bool) -> Result<()> {
         if let (Some(before), Some(after)) = (&applied.before, after) {
             lines.extend(differences(before, after)?);
         }
-        let zone = job.map(Job::shown_zone).unwrap_or_default();
+        let zone = job.map(|job| job.shown_zone()).unwrap_or_default();
         if applied.next_before != applied.next_after && applied.before.is_some() {
             lines.push(format!("  next before: {}", times(&applied.next_before, zone)));
             lines.push(format!("  next after:  {}", times(&applied.next_after, zone)));

@@ -25,6 +25,6 @@ pub async fn run(client: &Client, ExportArgs { owner, format }: ExportArgs) -> R
     };
     let calendars =
         calendars.map(|(name, it)| table("calendars", &name, it.owner, &serde_json::to_string(&it.definition)?));
-    let jobs = jobs.map(|job| table("jobs", &job.name, job.owner, job.definition.source()));
+    let jobs = jobs.map(|job| table("jobs", &job.name, job.owner, &job.definition.source()));
     output::line(calendars.chain(jobs).collect::<Result<Vec<_>>>()?.join("\n").trim_end())
 }

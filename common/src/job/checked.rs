@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeSet, HashSet},
     ops::Deref,
+    sync::{Arc, LazyLock},
 };
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _, ser::Error as _};
@@ -16,13 +17,26 @@ use crate::{
     input::{self, Entries, Invalid, List},
     limits,
     schedule::{Schedule, Zone},
+    shared::Shared,
     shorten,
 };
 
+const PARAMS_FIELD: &str = r#","params":"#;
+
+static SHARED: LazyLock<Shared<Arc<Terms>>> = LazyLock::new(Shared::new);
+
 /// A valid job, with its defaults filled in. It is stored and sent as its spec's JSON.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Job {
-    /// The spec as compact JSON, which takes less memory than the struct.
+    /// Jobs that differ only in their params share these, so that a million take little memory.
+    terms: Arc<Terms>,
+    pub params: Option<Json>,
+}
+
+/// All of a job but its params.
+#[derive(Debug)]
+pub struct Terms {
+    /// Their part of the spec as compact JSON, which takes less memory than the struct.
     source: Box<str>,
     pub schedules: Box<[Schedule]>,
     pub zone: Zone,
@@ -41,7 +55,6 @@ pub struct Job {
     pub on_success: Box<[Name]>,
     pub on_failure: Box<[Name]>,
     pub events: bool,
-    pub params: Option<Json>,
     pub timeout: Option<Span>,
     pub retries: u32,
     pub backoff: Span,
@@ -79,16 +92,51 @@ impl Job {
         // A script saved on Windows would hand each command a stray carriage return.
         let of_steps = spec.steps.iter_mut().flat_map(|steps| steps.values_mut()).map(|step| &mut step.shell);
         of_steps.chain([&mut spec.shell]).flatten().for_each(|command| *command = command.replace("\r\n", "\n"));
+        let params = spec.params.take();
+        let source = serde_json::to_string(&spec).map_err(|cause| Invalid::new("", cause.to_string()))?;
+        let (size, limit) = (size(&source, params.as_ref()), limits::DEFINITION_BYTES);
+        if size > limit {
+            return Err(Invalid::new("", format!("the job has {size} bytes and the limit is {limit}; shorten it")));
+        }
+        Ok(Self { terms: SHARED.of(&source, || Terms::new(spec, &source).map(Arc::new))?, params })
+    }
+
+    /// The spec as compact JSON.
+    pub fn source(&self) -> String {
+        let rest = &*self.terms.source;
+        let with = |params: &Json| [&rest[..rest.len() - 1], PARAMS_FIELD, params.as_str(), "}"].concat();
+        self.params.as_ref().map_or_else(|| rest.to_owned(), with)
+    }
+
+    /// The length of its [`source`](Self::source).
+    pub fn size(&self) -> usize {
+        size(&self.terms.source, self.params.as_ref())
+    }
+
+    pub fn spec(&self) -> JobSpec {
+        serde_json::from_str(&self.source()).expect("the source was written from a spec")
+    }
+}
+
+fn size(terms: &str, params: Option<&Json>) -> usize {
+    terms.len() + params.map_or(0, |params| PARAMS_FIELD.len() + params.as_str().len())
+}
+
+impl Deref for Job {
+    type Target = Terms;
+
+    fn deref(&self) -> &Terms {
+        &self.terms
+    }
+}
+
+impl Terms {
+    fn new(spec: JobSpec, source: &str) -> Result<Self, Invalid> {
         at_least("timeout", spec.timeout, Span::MILLISECOND)?;
-        at_least("lost_after", spec.lost_after, Self::LEAST_LOST_AFTER)?;
+        at_least("lost_after", spec.lost_after, Job::LEAST_LOST_AFTER)?;
         at_least("misfire_after", spec.misfire_after, Span::from_secs(1))?;
         if spec.retries > Some(limits::RETRIES) {
             return Err(Invalid::new("retries", format!("is too many; use at most {}", limits::RETRIES)));
-        }
-        let source = serde_json::to_string(&spec).map_err(|cause| Invalid::new("", cause.to_string()))?;
-        if source.len() > limits::DEFINITION_BYTES {
-            let (size, limit) = (source.len(), limits::DEFINITION_BYTES);
-            return Err(Invalid::new("", format!("the job has {size} bytes and the limit is {limit}; shorten it")));
         }
         let zone = spec.zone.unwrap_or_default();
         let schedules = super::schedules::check(&spec)?;
@@ -124,7 +172,6 @@ impl Job {
             overlap: spec.overlap.unwrap_or(if schedules.is_empty() { Overlap::Allow } else { Overlap::Queue }),
             schedules,
             zone,
-            params: spec.params,
             timeout: spec.timeout,
             retries: spec.retries.unwrap_or(0),
             backoff,
@@ -135,11 +182,6 @@ impl Job {
             misfire_after: spec.misfire_after.unwrap_or(Span::from_secs(60)),
             paused: spec.paused.unwrap_or(false),
         })
-    }
-
-    /// The spec as compact JSON.
-    pub fn source(&self) -> &str {
-        &self.source
     }
 
     /// Whether a run has tasks of its own, and is not simply its one task.
@@ -156,10 +198,6 @@ impl Job {
     /// The calendars that its schedules name.
     pub fn calendars(&self) -> impl Iterator<Item = &Name> {
         self.schedules.iter().filter_map(|schedule| schedule.calendar.as_ref())
-    }
-
-    pub fn spec(&self) -> JobSpec {
-        serde_json::from_str(&self.source).expect("the source was written from a spec")
     }
 }
 
@@ -246,7 +284,7 @@ pub(super) fn at_least(field: &str, value: Option<Span>, least: Span) -> Result<
     }
 }
 
-impl PartialEq for Job {
+impl PartialEq for Terms {
     fn eq(&self, other: &Self) -> bool {
         self.source == other.source
     }
@@ -255,10 +293,9 @@ impl PartialEq for Job {
 impl Serialize for Job {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         if serializer.is_human_readable() {
-            let raw: &RawValue = serde_json::from_str(&self.source).map_err(S::Error::custom)?;
-            raw.serialize(serializer)
+            RawValue::from_string(self.source()).map_err(S::Error::custom)?.serialize(serializer)
         } else {
-            serializer.serialize_str(&self.source)
+            serializer.serialize_str(&self.source())
         }
     }
 }

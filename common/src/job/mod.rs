@@ -10,7 +10,7 @@ mod steps;
 mod tests;
 
 pub use self::{
-    checked::{Job, Limits, check_all},
+    checked::{Job, Limits, Terms, check_all},
     rate::Rate,
     spec::*,
     steps::Step,

@@ -4,7 +4,6 @@
 //! Times here are in seconds; a local time is counted as if its zone were UTC.
 
 use std::{
-    collections::HashMap,
     fmt,
     str::FromStr,
     sync::{Arc, LazyLock, Mutex},
@@ -19,13 +18,11 @@ use super::{
     cron_fields::{Dialect, Field},
     zone::DAY_SECONDS,
 };
-use crate::{Timestamp, text::serde_as_text};
+use crate::{Timestamp, shared::Shared, text::serde_as_text};
 
 const MOST_BYTES: usize = 1024;
-const MOST_SHARED: usize = 4096;
 
-/// Many jobs have the same expression, and share its parsed form.
-static SHARED: LazyLock<Mutex<HashMap<String, Cron>>> = LazyLock::new(Mutex::default);
+static SHARED: LazyLock<Shared<Cron>> = LazyLock::new(Shared::new);
 
 /// A valid cron expression.
 #[derive(Clone, Debug)]
@@ -291,17 +288,7 @@ impl FromStr for Cron {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let shared = || SHARED.lock().expect("nothing panics under this lock");
-        if let Some(known) = shared().get(text) {
-            return Ok(known.clone());
-        }
-        let cron = Self(Arc::new(Parsed::new(text)?));
-        let mut shared = shared();
-        if shared.len() >= MOST_SHARED {
-            shared.clear();
-        }
-        shared.insert(text.to_owned(), cron.clone());
-        Ok(cron)
+        SHARED.of(text, || Ok(Self(Arc::new(Parsed::new(text)?))))
     }
 }
 

@@ -59,12 +59,12 @@ fn view(stored: StoredJob, calendars: &Calendars, now: Timestamp) -> Option<JobV
         definition: Arc::unwrap_or_clone(record.definition),
         owner: record.owner,
         updated_at: record.updated_at,
-        pause: record.pause,
+        pause: record.pause.map(|pause| *pause),
         queued: state.lines.iter().filter(|(line, _)| line.step().is_none()).map(|(_, backlog)| backlog.runs).sum(),
-        timers: state.timers,
+        timers: state.extras().timers,
         last_run: state.last_run,
         totals: state.totals,
-        state: state.saved,
+        state: state.extras().saved.clone(),
     })
 }
 

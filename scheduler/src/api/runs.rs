@@ -243,12 +243,15 @@ fn reason_to_wait(run: &Run, stored: &StoredJob, fleet: &FleetView, now: Timesta
         None if run.reason.is_some() && !run.attempts.is_empty() => return None,
         None if put_off.is_some() => return Some((Cause::Pending, format!("its jitter puts it off to {}", put_off?))),
         None if fleet.is_full(job) => Obstacle::Slots,
-        None if is_limited && !matches!(stored.state.obstacle, Some(Obstacle::Overlap(_))) => Obstacle::Limit,
+        None if is_limited && !matches!(stored.state.obstacle.as_deref(), Some(Obstacle::Overlap(_))) => {
+            Obstacle::Limit
+        }
         None if job.overlap == Overlap::Allow || run.origin == Origin::Timer => return None,
         None => stored
             .state
             .obstacle
-            .clone()
+            .as_deref()
+            .cloned()
             .filter(|noted| matches!(noted, Obstacle::Overlap(_)))
             .unwrap_or(Obstacle::Overlap(None)),
     };

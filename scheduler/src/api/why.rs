@@ -162,7 +162,7 @@ fn foresee(
         }
         Verdict::Allowed => {
             // With all well, it can only be behind many other jobs.
-            let obstacle = stored.state.obstacle.as_ref().unwrap_or(&Obstacle::Slots);
+            let obstacle = stored.state.obstacle.as_deref().unwrap_or(&Obstacle::Slots);
             let obstacle = if services.obstacles().is_empty() { obstacle } else { &Obstacle::Outage };
             (obstacle.cause(), format!("it waits to become a run: {}", obstacle.describe(&record.definition, false)))
         }

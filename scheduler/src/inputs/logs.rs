@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::Result;
 use async_nats::Message;
-use futures_util::StreamExt;
+use futures_util::{StreamExt, future::try_join_all};
 use tickwheel_common::{Span, logs::LogChunk, wire};
 
 use crate::{
@@ -66,7 +66,7 @@ async fn store_message(services: &Services, store: &Store, message: &Message) ->
     for chunk in chunks.iter().filter(|chunk| u16::from(chunk.run.partition()) < store.partitions) {
         by_partition.entry(chunk.run.partition()).or_default().push(chunk);
     }
-    for (partition, all) in by_partition {
+    let storing = by_partition.into_iter().map(async |(partition, all)| {
         for chunks in all.chunks(CHUNKS_A_SCRIPT) {
             if store
                 .append_logs(partition, chunks, services.commander.now(), RUN_BYTES.min(budget(services) / 2))
@@ -76,6 +76,7 @@ async fn store_message(services: &Services, store: &Store, message: &Message) ->
                 trim(services, store, partition).await?;
             }
         }
-    }
-    Ok(())
+        Ok(())
+    });
+    try_join_all(storing).await.map(drop)
 }

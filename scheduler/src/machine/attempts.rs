@@ -42,14 +42,6 @@ impl Machine {
         self.on_answers(&report);
     }
 
-    /// Whether this replica is the one to speak about `run`. Workers repeat what gets no answer.
-    fn answers_for(&self, run: RunId) -> bool {
-        self.partitions
-            .get(usize::from(run.partition()))
-            .and_then(Option::as_ref)
-            .is_some_and(|held| held.is_serving(self.elapsed))
-    }
-
     fn definition(&self, live: &Live) -> &Job {
         self.jobs[live.job].line_of(&live.open).terms()
     }
@@ -59,7 +51,7 @@ impl Machine {
     }
 
     fn on_claim(&mut self, worker: ProcessId, clock: u64, Claim { run: id, token }: Claim) {
-        if !self.answers_for(id) {
+        if !self.serves(id.partition()) {
             return;
         }
         let repeated =
@@ -84,7 +76,7 @@ impl Machine {
             params: run.params.as_ref().or(line.job.params.as_ref()).cloned(),
             key: run.key.clone(),
             timeout_ms: line.terms().timeout.map(|timeout| timeout.0 as u64),
-            state: entry.state.saved.clone(),
+            state: entry.state.extras().saved.clone(),
             parent: run.parent,
             task,
         };
@@ -162,7 +154,7 @@ impl Machine {
 
     fn on_result(&mut self, worker: ProcessId, clock: u64, finish: Finish) {
         let (id, token) = (finish.run, finish.token);
-        if !self.answers_for(id) {
+        if !self.serves(id.partition()) {
             return;
         }
         if self.confirm_holder(id, worker, token) {
@@ -174,7 +166,7 @@ impl Machine {
 
     fn on_heartbeat(&mut self, worker: ProcessId, heartbeat: &Heartbeat) {
         for &Claim { run: id, token } in &heartbeat.running {
-            if !self.answers_for(id) {
+            if !self.serves(id.partition()) {
                 continue;
             }
             if !self.confirm_holder(id, worker, token) || self.is_stopping(id) {
@@ -189,9 +181,9 @@ impl Machine {
         };
         let running = heartbeat.running.iter().map(|claim| &claim.token);
         let held: HashSet<_> = running.chain(&heartbeat.claimed).chain(&heartbeat.finished).collect();
-        let dropped = attempts
-            .iter()
-            .filter(|(token, run)| **token < heartbeat.next_token && !held.contains(token) && self.answers_for(**run));
+        let dropped = attempts.iter().filter(|(token, run)| {
+            **token < heartbeat.next_token && !held.contains(token) && self.serves(run.partition())
+        });
         for id in dropped.map(|(_, &run)| run).collect::<Vec<_>>() {
             self.end_attempt(
                 id,
@@ -208,7 +200,7 @@ impl Machine {
         for worker in self.fleet.workers() {
             let silence = self.fleet.silence(worker);
             if silence >= Job::LEAST_LOST_AFTER.to_duration() {
-                let attempts = worker.attempts.values().filter(|&&id| self.answers_for(id));
+                let attempts = worker.attempts.values().filter(|&&id| self.serves(id.partition()));
                 lost.extend(
                     attempts
                         .map(|id| (*id, self.lost_after(self.definition(&self.runs[id]))))

@@ -140,7 +140,7 @@ impl Machine {
             Err(refusal) => {
                 let (key, body) = match &command.action {
                     Action::Reject { key, body, .. } => (key.clone(), body.clone()),
-                    Action::Put { definition, .. } => (None, definition.source().to_owned()),
+                    Action::Put { definition, .. } => (None, definition.source()),
                     Action::Trigger { params, key } => {
                         (key.as_ref().map(Key::to_string), params.as_ref().map(Json::to_string).unwrap_or_default())
                     }

@@ -93,8 +93,8 @@ impl Machine {
     fn write_runs(&mut self, key: JobKey, filing: &mut Filing) {
         let entry = &mut self.jobs[key];
         let partition = self.partitions[usize::from(entry.partition)].as_mut().expect("the caller holds it");
-        let (mut touched, writes) = (std::mem::take(&mut entry.touched), &mut partition.writes);
-        for id in touched.drain(..) {
+        let (touched, writes) = (std::mem::take(&mut entry.touched), &mut partition.writes);
+        for id in touched {
             let live = self.runs.get_mut(&id).expect("a touched run stays in memory");
             let (line, open) = (entry.line(live.open.line()), &mut live.open);
             let place = match live.phase {
@@ -142,7 +142,6 @@ impl Machine {
                 self.runs.remove(&id);
             }
         }
-        entry.touched = touched;
     }
 
     pub(super) fn on_committed(&mut self, number: u8) {
@@ -187,8 +186,8 @@ fn write_job(entry: &mut Entry, writes: &mut Writes) {
     };
     let implied = Progress { due: entry.score(Index::Wheel), ..Progress::default() };
     let progress = if entry.progress.iter().all(|own| *own == implied) { &[] } else { &entry.progress[..] };
-    if entry.state_changed || entry.state.progress != progress || !lines().eq(entry.state.lines.iter().copied()) {
-        (entry.state.lines, entry.state.progress) = (lines().collect(), progress.to_vec());
+    if entry.state_changed || *entry.state.progress != *progress || !lines().eq(entry.state.lines.iter().copied()) {
+        (entry.state.lines, entry.state.progress) = (lines().collect(), progress.into());
         writes.state(&entry.name, (!entry.lines.is_empty()).then_some(&entry.state));
     }
     if let Some(before) = entry.record_changed.take() {

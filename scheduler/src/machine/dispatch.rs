@@ -152,16 +152,10 @@ impl Machine {
             }
         }
         for key in keys {
-            if self.jobs.get(key).is_some_and(|entry| entry.is_held_back) && self.is_served(key) {
+            if self.jobs.get(key).is_some_and(|entry| entry.is_held_back && self.serves(entry.partition)) {
                 self.fire_in_turn(key);
             }
         }
-    }
-
-    fn is_served(&self, key: JobKey) -> bool {
-        self.partitions[usize::from(self.jobs[key].partition)]
-            .as_ref()
-            .is_some_and(|held| held.is_serving(self.elapsed))
     }
 
     pub(super) fn dispatch(&mut self) {
@@ -232,7 +226,7 @@ impl Machine {
         own.hurried = own.hurried.saturating_sub(1);
         self.dispatcher.lined_up -= 1;
         let Some(is_held_back) = self.jobs.get(key).map(|entry| entry.is_held_back) else { return Some(true) };
-        let is_served = self.is_served(key);
+        let is_served = self.serves(self.jobs[key].partition);
         if is_held_back && is_served {
             self.fire_in_turn(key);
         }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use smallvec::SmallVec;
 use tickwheel_common::{
     api::{Change, Pause},
     job::Job,
@@ -49,11 +50,9 @@ impl Machine {
 
         self.settle(key, |schedule| progress::keeps(definition, schedule) && !definition.paused);
         let entry = &mut self.jobs[key];
-        entry.progress = progress::carry_over(entry.plan(), definition, from);
+        entry.progress = SmallVec::from_slice(&progress::carry_over(entry.plan(), definition, from));
         if before.is_none() {
-            let revision = entry.state.revision;
-            let incarnation = command.id as u64;
-            entry.state = JobState { incarnation, revision, first_revision: revision + 1, ..JobState::default() };
+            entry.state = JobState::new(command.id as u64, entry.state.revision);
         }
         if !same_definition {
             entry.state.revision += 1;
@@ -81,8 +80,8 @@ impl Machine {
     ) -> Result<Change, Refusal> {
         let entry = &self.jobs[key];
         check(guard, entry, false)?;
-        if entry.state.timers > 0 && !force {
-            let (name, timers) = (&entry.name, entry.state.timers);
+        if entry.state.extras().timers > 0 && !force {
+            let (name, timers) = (&entry.name, entry.state.extras().timers);
             let message = format!("job {name} has pending timers ({timers}); cancel them, or delete it with --force");
             return Err(RefusalKind::Conflict.because(message));
         }
@@ -98,7 +97,7 @@ impl Machine {
         let Some(record) = self.jobs[key].record.clone().filter(wanted) else { return Change::Unchanged };
         self.settle(key, |_| false);
         let resumed = pause.is_none() && record.definition.paused;
-        self.replace_record(key, Some(JobRecord { resumed, pause, ..record }));
+        self.replace_record(key, Some(JobRecord { resumed, pause: pause.map(Box::new), ..record }));
         Change::Updated
     }
 

@@ -81,7 +81,7 @@ impl Machine {
         let entry = &mut self.jobs[live.job];
         live.open.run.result = result;
         if state.is_some() && !entry.has_deleted(&live.open.run) {
-            (entry.state.saved, entry.state_changed) = (state, true);
+            (entry.state.extras_mut().saved, entry.state_changed) = (state, true);
         }
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use smallvec::SmallVec;
 use tickwheel_common::{
     Name, Timestamp,
     job::{Job, Overlap},
@@ -21,14 +22,16 @@ slotmap::new_key_type! {
 }
 
 /// A name and everything under it. It also stands for a name that has no job.
+///
+/// The usual job is in this one block, as a burst reads each from main memory.
 pub(super) struct Entry {
     pub name: Name,
     pub partition: u8,
     pub record: Option<JobRecord>,
     pub state: JobState,
     /// For each schedule of its definition.
-    pub progress: Vec<Progress>,
-    pub lines: Vec<Line>,
+    pub progress: SmallVec<[Progress; 1]>,
+    pub lines: SmallVec<[Line; 1]>,
     pub limiter: Limiter,
     /// How many of its runs have tasks and have not ended.
     pub spread_runs: u32,
@@ -45,7 +48,7 @@ pub(super) struct Entry {
 
     pub dirt: Dirt,
     /// The runs that differ from what Redis has.
-    pub touched: Vec<RunId>,
+    pub touched: SmallVec<[RunId; 1]>,
     /// Set when the record has changed, to the definition that Redis has.
     pub record_changed: Option<Option<Arc<Job>>>,
     pub state_changed: bool,
@@ -66,7 +69,7 @@ pub(super) enum Dirt {
 
 impl Entry {
     pub fn new(stored: StoredJob, partition: u8) -> Self {
-        let progress = stored.progress();
+        let progress = SmallVec::from_slice(&stored.progress());
         let StoredJob { name, record, state, retired, due, rated } = stored;
         let backlog = |id| state.lines.iter().find(|line| line.0 == id).map(|line| line.1);
         let retired = retired.into_iter().map(|(id, job)| Line::new(id, job, backlog(id).unwrap_or_default(), true));
@@ -79,7 +82,7 @@ impl Entry {
             name,
             partition,
             progress,
-            timers: (state.timers > 0).then(|| Box::new(TimerWindow::over(state.timers_from))),
+            timers: (state.extras().timers > 0).then(|| Box::new(TimerWindow::over(state.extras().timers_from))),
             lines: retired.chain(current).collect(),
             limiter: Limiter::new(rated),
             spread_runs: 0,
@@ -92,7 +95,7 @@ impl Entry {
             listed_hungry: false,
             listed_idle: false,
             dirt: Dirt::Clean,
-            touched: Vec::new(),
+            touched: SmallVec::new(),
             record_changed: None,
             state_changed: false,
             stored_scores: [None; 2],
@@ -159,7 +162,9 @@ impl Entry {
     pub fn score(&self, index: Index) -> Option<Timestamp> {
         match index {
             Index::Wheel => self.pending().map(|(_, _, start)| start).min().filter(|_| !self.is_paused()),
-            Index::Backlog if self.state.rated_values > 0 || self.lines.iter().any(|line| line.stored.runs > 0) => {
+            Index::Backlog
+                if self.state.extras().rated_values > 0 || self.lines.iter().any(|line| line.stored.runs > 0) =>
+            {
                 Some(Timestamp(0))
             }
             Index::Backlog => self.timers.as_ref()?.earliest().filter(|_| !self.is_paused()),
@@ -185,8 +190,11 @@ impl Entry {
         if self.has_deleted(&open.run) {
             return Some((Cause::Deleted, "the job was deleted".to_owned()));
         }
-        let newer =
-            self.state.replacing.filter(|&(newer, revision)| newer != open.run.id && open.run.revision <= revision);
+        let newer = self
+            .state
+            .extras()
+            .replacing
+            .filter(|&(newer, revision)| newer != open.run.id && open.run.revision <= revision);
         open.stop.clone().or_else(|| newer.filter(|_| open.gives_way()).map(|(newer, _)| replaced_by(newer)))
     }
 

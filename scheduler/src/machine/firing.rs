@@ -64,7 +64,7 @@ impl Machine {
             machine.jobs[key].current_line().is_none_or(|line| !keeps_every_run(line) || line.unstarted_due() == 0)
         });
         // The run that it replaces must not have the turn.
-        if self.jobs[key].state.replacing.is_some() {
+        if self.jobs[key].state.extras().replacing.is_some() {
             self.tend_lines(key);
         }
     }

@@ -52,12 +52,7 @@ pub(crate) enum Output {
     Orders(Audience, Orders),
     Beacon(Beacon),
     Reply(Ticket, Reply),
-    /// Say whether this replica wants leases, and read the leases of `partitions`.
-    Survey {
-        willing: bool,
-        valid_for: Duration,
-        partitions: Vec<u8>,
-    },
+    Survey(SurveyRequest),
     Store(u8, Operation),
     /// Triggers from a partition's outbox.
     Deliver(u8, Vec<ChildTrigger>),
@@ -109,6 +104,16 @@ pub(crate) struct Demand {
     pub group: Name,
     pub needs: Capability,
     pub priority: i32,
+}
+
+/// Says whether a replica wants leases, and asks for those of `partitions`.
+#[derive(Debug)]
+pub(crate) struct SurveyRequest {
+    pub replica: ProcessId,
+    pub asked_at: Duration,
+    pub willing: bool,
+    pub valid_for: Duration,
+    pub partitions: Vec<u8>,
 }
 
 #[derive(Debug)]

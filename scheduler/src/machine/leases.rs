@@ -6,7 +6,7 @@ use rand::RngExt;
 use tickwheel_common::wire::ProcessId;
 
 use super::{
-    Acquire, Lease, Machine, Operation, Output, Survey, next_multiple,
+    Acquire, Lease, Machine, Operation, Output, Survey, SurveyRequest, next_multiple,
     partition::{Io, Partition},
     sharing,
 };
@@ -106,11 +106,13 @@ impl Machine {
             let others =
                 self.partitions.iter().enumerate().filter(|(_, held)| held.is_none()).map(|(number, _)| number as u8);
             // Less than a lease, so that the survivors agree on their new shares before the leases are free.
-            self.outputs.push(Output::Survey {
+            self.outputs.push(Output::Survey(SurveyRequest {
+                replica: self.id,
+                asked_at: self.elapsed,
                 willing,
                 valid_for: self.tuning.lease * 4 / 5,
                 partitions: others.collect(),
-            });
+            }));
         }
     }
 

@@ -133,7 +133,11 @@ impl Entry {
     }
 
     pub(super) fn gate(&self, now: Timestamp) -> Gate {
-        self.limiter.job.gate(self.current().map(|job| job.limits).unwrap_or_default(), &self.state.starts, now)
+        self.limiter.job.gate(
+            self.current().map(|job| job.limits).unwrap_or_default(),
+            &self.state.extras().starts,
+            now,
+        )
     }
 
     pub(super) fn gate_of(&self, tenant: Option<u64>, now: Timestamp) -> Gate {
@@ -149,7 +153,7 @@ impl Entry {
 
     pub(super) fn count_start(&mut self, tenant: Option<u64>, now: Timestamp) {
         if let Some(rate) = self.current().and_then(|job| job.limits.rate) {
-            add_start(&mut self.state.starts, rate, now);
+            add_start(&mut self.state.extras_mut().starts, rate, now);
             self.state_changed = true;
         }
         if let Some((value, rate)) = tenant.zip(self.limits_per_value().rate) {
@@ -191,6 +195,6 @@ impl Entry {
             writes.starts(&self.name, value, by_value.starts.get(&value));
         }
         let count = by_value.starts.len() as u64;
-        self.state_changed |= std::mem::replace(&mut self.state.rated_values, count) != count;
+        self.state_changed |= std::mem::replace(&mut self.state.extras_mut().rated_values, count) != count;
     }
 }

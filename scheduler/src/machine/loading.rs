@@ -106,7 +106,7 @@ impl Machine {
             let timers =
                 entry.timers.as_mut().filter(|timers| timers.hunger().is_some_and(|at| at <= self.now + LOOK_AHEAD));
             if let Some(request) = timers.and_then(|timers| timers.page_request(&entry.name)) {
-                runs += request.count.min(entry.state.timers as usize + 1);
+                runs += request.count.min(entry.state.extras().timers as usize + 1);
                 load.timer_pages.push(request);
             }
             if is_left_hungry {

@@ -27,7 +27,7 @@ fn deadline(run: &Run, job: &Job) -> Option<Timestamp> {
 impl Entry {
     /// What has kept its due times from starting, as far as is known.
     pub(super) fn obstacle(&self) -> Option<&Obstacle> {
-        self.state.obstacle.as_ref().or(self.is_held_back.then_some(&Obstacle::Slots))
+        self.state.obstacle.as_deref().or(self.is_held_back.then_some(&Obstacle::Slots))
     }
 }
 
@@ -98,8 +98,8 @@ impl Machine {
             .or(is_limited.then_some(Obstacle::Limit))
             .or_else(|| self.fleet.obstacle(job, self.elapsed));
         let entry = &mut self.jobs[key];
-        if seen.is_some() && seen != entry.state.obstacle {
-            (entry.state.obstacle, entry.state_changed) = (seen, true);
+        if seen.is_some() && seen.as_ref() != entry.state.obstacle.as_deref() {
+            (entry.state.obstacle, entry.state_changed) = (seen.map(Box::new), true);
         }
     }
 

@@ -96,7 +96,8 @@ pub(crate) struct Machine {
     names: HashMap<Name, JobKey>,
     /// Running attempts, a window of each job's waiting runs, and runs that are yet to be written.
     runs: HashMap<RunId, Box<Live>>,
-    wakes: BTreeMap<Timestamp, Vec<JobKey>>,
+    /// By time and partition, so that a burst fills one partition's commits after another's, and not all of them thinly.
+    wakes: BTreeMap<(Timestamp, u8), Vec<JobKey>>,
     /// Jobs whose fire is not written yet, by the time to look at them again.
     unwritten: VecDeque<(Duration, JobKey)>,
 
@@ -192,7 +193,7 @@ impl Machine {
 
     /// When to step again if no input comes first.
     pub fn wake_at(&self) -> Duration {
-        let job = self.wakes.first_key_value().map(|(&time, _)| self.clock.elapsed_at(time));
+        let job = self.wakes.first_key_value().map(|(&(time, _), _)| self.clock.elapsed_at(time));
         let commits = self.partitions.iter().flatten().filter_map(|partition| partition.next_commit_at());
         [job, self.leases.survey_at(), self.dispatcher.wake_at(), Some(self.peers.beacon_at)]
             .into_iter()
@@ -203,8 +204,8 @@ impl Machine {
 
     fn wake_jobs(&mut self) {
         for _ in 0..WAKES_A_STEP {
-            let Some(mut first) = self.wakes.first_entry().filter(|first| *first.key() <= self.now) else { return };
-            let (time, key) = (*first.key(), first.get_mut().pop());
+            let Some(mut first) = self.wakes.first_entry().filter(|first| first.key().0 <= self.now) else { return };
+            let (time, key) = (first.key().0, first.get_mut().pop());
             if first.get().is_empty() {
                 first.remove();
             }
@@ -222,7 +223,7 @@ impl Machine {
         let entry = &mut self.jobs[key];
         if entry.wake_at.is_none_or(|at| time < at) {
             entry.wake_at = Some(time);
-            self.wakes.entry(time).or_default().push(key);
+            self.wakes.entry((time, entry.partition)).or_default().push(key);
         }
     }
 
@@ -240,6 +241,14 @@ impl Machine {
 
     fn partition(&mut self, number: u8) -> &mut Partition {
         self.partitions[usize::from(number)].as_mut().expect("jobs and runs leave memory with their partition")
+    }
+
+    /// Whether this replica is the one to act for a partition. Workers repeat what gets no answer.
+    fn serves(&self, number: u8) -> bool {
+        self.partitions
+            .get(usize::from(number))
+            .and_then(Option::as_ref)
+            .is_some_and(|held| held.is_serving(self.elapsed))
     }
 
     /// Has workers repeat what they hold, a few milliseconds from now so that one call serves many partitions.

@@ -53,7 +53,7 @@ impl Machine {
         open.tenant = line.job.per.as_ref().map(|per| hash_of_param(params, &per.0));
         if line.overlap() == Overlap::Replace && open.gives_way() {
             line.stir(None);
-            (entry.state.replacing, entry.state_changed) = (Some((id, open.run.revision)), true);
+            (entry.state.extras_mut().replacing, entry.state_changed) = (Some((id, open.run.revision)), true);
             if let Some(running) = self.running_run(key).filter(|running| self.runs[running].open.gives_way()) {
                 self.stop_run(running, replaced_by(id));
             }

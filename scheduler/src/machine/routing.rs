@@ -28,7 +28,7 @@ impl Machine {
         let (live, elapsed) = (&self.runs[&id], self.elapsed);
         let (entry, task) = (&self.jobs[live.job], live.open.task);
         let line = entry.line_of(&live.open);
-        let (route, picks, all) = (line.route(), &entry.state.picks, self.fleet.able(line.terms()));
+        let (route, picks, all) = (line.route(), &entry.state.extras().picks, self.fleet.able(line.terms()));
         let has_room = |(_, worker): &(ProcessId, &Worker)| worker.credit(elapsed) > 0;
         let mut with_room = all.clone().filter(has_room);
         let mut worth_waiting_for =
@@ -78,10 +78,13 @@ impl Machine {
         }
         .filter(has_room)?;
 
+        if !matches!(route, Route::LeastFrequent | Route::LeastRecent | Route::RoundRobin) {
+            return Some(chosen);
+        }
         let is_news = matches!(route, Route::LeastFrequent | Route::LeastRecent) && picked(chosen).is_none();
         let members: Vec<_> = if is_news { all.map(|(id, _)| id).collect() } else { Vec::new() };
         let entry = &mut self.jobs[live.job];
-        let by_worker = &mut entry.state.picks.by_worker;
+        let by_worker = &mut entry.state.extras_mut().picks.by_worker;
         if is_news {
             // Newcomers join level with the least used worker, so that they are not flooded until they catch up.
             let level = if route == Route::LeastFrequent { least_picked } else { 0 };
@@ -90,10 +93,9 @@ impl Machine {
         match route {
             Route::LeastFrequent => *by_worker.entry(chosen).or_default() += 1,
             Route::LeastRecent => *by_worker.entry(chosen).or_default() = turn,
-            Route::RoundRobin => {}
-            _ => return Some(chosen),
+            _ => {}
         }
-        (entry.state.picks.turn, entry.state_changed) = (turn, true);
+        (entry.state.extras_mut().picks.turn, entry.state_changed) = (turn, true);
         Some(chosen)
     }
 }

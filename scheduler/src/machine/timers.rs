@@ -44,9 +44,10 @@ impl Entry {
     }
 
     fn change_timer(&mut self, key: Key, before: Option<Timestamp>, after: Option<Timer>) -> &mut Changed {
-        self.state.timers = (self.state.timers + u64::from(after.is_some())).saturating_sub(before.is_some().into());
+        self.state.extras_mut().timers =
+            (self.state.extras().timers + u64::from(after.is_some())).saturating_sub(before.is_some().into());
         self.state_changed = true;
-        if self.state.timers == 0 {
+        if self.state.extras().timers == 0 {
             self.timer_window().close();
         }
         self.timer_window().change(key, before, after)
@@ -71,7 +72,7 @@ impl Entry {
         if std::mem::take(&mut window.stale) {
             writes.drop_timers(&self.name);
         }
-        self.state.timers_from = window.earliest().unwrap_or_default();
+        self.state.extras_mut().timers_from = window.earliest().unwrap_or_default();
         let mut fired = 0;
         for (key, changed) in std::mem::take(&mut window.changes) {
             writes.timer(&self.name, &key, changed.stored_at, changed.pending.as_ref());
@@ -104,7 +105,7 @@ impl Machine {
         });
         let times = times.collect::<Result<Vec<_>, _>>()?;
         let is_new = |set: &&TimerSet| entry.standing(&set.key, found).pending.is_none();
-        let room = self.tuning.max_timers.saturating_sub(entry.state.timers) as usize;
+        let room = self.tuning.max_timers.saturating_sub(entry.state.extras().timers) as usize;
         if sets.len() > room && sets.iter().filter(is_new).count() > room {
             let (name, limit) = (&entry.name, self.tuning.max_timers);
             let message = format!("job {name} may have {limit} pending timers; cancel some, or raise --max-timers");
@@ -160,7 +161,7 @@ impl Machine {
         let Some(window) = &mut entry.timers else { return };
         **window = TimerWindow::empty();
         window.stale = true;
-        let count = std::mem::take(&mut entry.state.timers);
+        let count = std::mem::take(&mut entry.state.extras_mut().timers);
         if count > 0 {
             let run = Run { count, ..entry.new_run(Origin::Timer, self.now, entry.run_id(self.now, command.id)) };
             let reason = format!("the job was deleted with {count} pending timers");

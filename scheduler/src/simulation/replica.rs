@@ -13,7 +13,7 @@ use super::world::{World, millis};
 use crate::{
     Tuning,
     command::{Action, Reply, Request},
-    machine::{Input, Machine, Output, Survey, Ticket},
+    machine::{Input, Machine, Output, Ticket},
     store::Store,
 };
 
@@ -104,15 +104,10 @@ impl Replica {
             Output::Beacon(beacon) => self.world.send_beacon(self.seat, &beacon),
             Output::Reply(ticket, reply) => drop(self.tickets.remove(&ticket).expect("one reply for each").send(reply)),
             Output::Event(..) => unreachable!("no job asks for events"),
-            Output::Survey { willing, valid_for, partitions } => {
-                let (id, asked_at) = (self.id, self.began.elapsed());
-                self.spawn(async move |world, _| {
-                    let answers = tokio::try_join!(store.presence(id, willing, valid_for), store.leases(&partitions));
-                    let survey =
-                        |(presence, leases)| Survey { asked_at, local_time: world.host_time(), presence, leases };
-                    Event::Input(Input::Surveyed(answers.map(survey).map_err(|error| error.to_string())))
-                });
-            }
+            Output::Survey(request) => self.spawn(async move |world, _| {
+                let survey = store.survey(&request, || world.host_time()).await;
+                Event::Input(Input::Surveyed(survey.map_err(|error| error.to_string())))
+            }),
             Output::Store(partition, operation) => self.spawn(async move |world, _| {
                 loop {
                     match store.perform(partition, &operation).await {

@@ -7,29 +7,29 @@
 -- Returns the bytes of all logs.
 local now, most = tonumber(ARGV[1]), tonumber(ARGV[2])
 local function recall(log, name) return -(tonumber(redis.call('ZSCORE', log, name)) or 0) end
-local function remember(log, name, number) redis.call('ZADD', log, string.format('%d', -number), name) end
+local function digits(number) return string.format('%d', number) end
 
+local all = 0
 for chunk = 1, #KEYS - 2 do
   local log = KEYS[chunk + 2]
   local run, attempt, number, passing, replaces, entry = unpack(ARGV, chunk * 6 - 3, chunk * 6 + 2)
   local before = tonumber(redis.call('HGET', KEYS[2], run)) or 0
-  if before < most and recall(log, attempt) < tonumber(number) then
+  if before == 0 or before < most and recall(log, attempt) < tonumber(number) then
     local added = #entry + (before == 0 and 900 or 200)
     for old in string.gmatch(replaces, '%d+') do
-      local score = string.format('%d', recall(log, attempt .. '/' .. old))
+      local score = digits(recall(log, attempt .. '/' .. old))
       for _, gone in ipairs(redis.call('ZRANGEBYSCORE', log, score, score)) do added = added - #gone - 200 end
       redis.call('ZREMRANGEBYSCORE', log, score, score)
       redis.call('ZREM', log, attempt .. '/' .. old)
     end
-    local score = math.max(recall(log, 'last') + 1, now * 1000)
-    redis.call('ZADD', log, string.format('%d', score), entry)
-    remember(log, 'last', score)
-    remember(log, attempt, tonumber(number))
-    if passing == '1' then remember(log, attempt .. '/' .. number, score) end
-    if before + added >= most then redis.call('ZADD', log, string.format('%d', score + 1), 'full') end
-    redis.call('HINCRBY', KEYS[2], run, string.format('%d', added))
-    redis.call('HINCRBY', KEYS[2], 'all', string.format('%d', added))
+    local score = math.max(before == 0 and 0 or recall(log, 'last') + 1, now * 1000)
+    local place = digits(score)
+    redis.call('ZADD', log, place, entry, '-' .. place, 'last', '-' .. number, attempt)
+    if passing == '1' then redis.call('ZADD', log, '-' .. place, attempt .. '/' .. number) end
+    if before + added >= most then redis.call('ZADD', log, digits(score + 1), 'full') end
+    redis.call('HSET', KEYS[2], run, digits(before + added))
     redis.call('ZADD', KEYS[1], ARGV[1], run)
+    all = all + added
   end
 end
-return tonumber(redis.call('HGET', KEYS[2], 'all')) or 0
+return redis.call('HINCRBY', KEYS[2], 'all', digits(all))

@@ -2,11 +2,11 @@
 
 use std::{sync::LazyLock, time::Duration};
 
-use tickwheel_common::wire::ProcessId;
+use tickwheel_common::{Timestamp, wire::ProcessId};
 
 use super::{Result, Store, Table, connection::Script};
 use crate::{
-    machine::{Acquire, Commit, Fence, Input, Lease, Operation},
+    machine::{Acquire, Commit, Fence, Input, Lease, Operation, Survey, SurveyRequest},
     record::FORMAT,
 };
 
@@ -50,6 +50,13 @@ impl Store {
         });
         let (format, partitions, seconds, micros, replicas): (_, _, u64, u32, _) = script.await?;
         Ok(Presence { format, partitions, time: Duration::new(seconds, micros * 1000), replicas })
+    }
+
+    /// The presence, and the leases of the partitions that the replica does not hold.
+    pub async fn survey(&self, ask: &SurveyRequest, host_time: impl Fn() -> Timestamp) -> Result<Survey> {
+        let presence = self.presence(ask.replica, ask.willing, ask.valid_for);
+        let (presence, leases) = tokio::try_join!(presence, self.leases(&ask.partitions))?;
+        Ok(Survey { asked_at: ask.asked_at, local_time: host_time(), presence, leases })
     }
 
     pub async fn leases(&self, partitions: &[u8]) -> Result<Vec<(u8, Lease)>> {

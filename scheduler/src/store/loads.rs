@@ -78,7 +78,7 @@ impl Store {
     /// With what only their holder needs.
     async fn jobs_to_hold(&self, partition: u8, names: &[Name]) -> Result<Vec<StoredJob>> {
         let mut jobs = self.jobs(partition, names).await?;
-        for job in jobs.iter_mut().filter(|job| job.state.rated_values > 0) {
+        for job in jobs.iter_mut().filter(|job| job.state.extras().rated_values > 0) {
             job.rated = self.all_values("rate", partition, Table::Starts(job.name.clone())).await?;
         }
         Ok(jobs)

@@ -15,7 +15,7 @@ use tickwheel_servers::{Endpoint, Server};
 use crate::{
     Tuning,
     command::{Action, CalendarCommand, Command, Guard, Outcome, Reply, Request},
-    machine::{Input, Machine, Output, Survey},
+    machine::{Input, Machine, Output, Survey, SurveyRequest},
     store::{Presence, RunFilter, Store},
 };
 
@@ -116,7 +116,7 @@ impl Rig {
             }
             Output::Reply(_, Reply::Outcomes(mut outcomes)) => return self.outcome = outcomes.pop(),
             Output::Reply(..) | Output::Deliver(..) | Output::Event(..) => panic!("{output:?}"),
-            Output::Survey { willing, partitions, .. } => Input::Surveyed(Ok(Survey {
+            Output::Survey(SurveyRequest { willing, partitions, .. }) => Input::Surveyed(Ok(Survey {
                 asked_at: self.elapsed,
                 local_time: self.host_origin + Span(self.elapsed.as_millis() as i64),
                 presence: Presence {

@@ -1,0 +1,93 @@
+//! The flags of `bench`.
+
+use clap::{Args, ValueEnum, value_parser};
+use tickwheel_common::limits;
+
+#[derive(Args)]
+pub struct BenchArgs {
+    pub workload: Workload,
+    /// How many jobs, timers or triggers [default: the size in docs/performance.md]
+    #[arg(value_parser = value_parser!(u32).range(1..=40_000_000))]
+    pub n: Option<u32>,
+    /// The worker's slots [default: the library's]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(limits::SLOTS)))]
+    pub slots: Option<u32>,
+    /// How many workers the worker process has
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=2000))]
+    pub workers: u32,
+    /// The form of the jobs of `burst` and `recurring`
+    #[arg(long, default_value = "plain")]
+    pub shape: Shape,
+    /// How many schedulers [default: 1; 3 for rolling]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..=16))]
+    pub replicas: Option<u8>,
+    /// Have Redis sync each write, and not once a second
+    #[arg(long)]
+    pub fsync: bool,
+    /// The seconds that `recurring`, `precision`, `endurance` and `jobs` measure
+    #[arg(long, value_name = "SECONDS", default_value_t = 15, value_parser = value_parser!(u32).range(1..=3600))]
+    pub window: u32,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Workload {
+    /// N jobs, all due on every whole second
+    Recurring,
+    /// N hourly jobs, due at one instant
+    Burst,
+    /// Set N timers, cancel them, and drain N that are due at one instant
+    Timers,
+    /// With N timers pending: memory, a takeover, and a neighbour's lateness while a tenth of them are overdue
+    Backlog,
+    /// One run that maps over N items and gathers their results
+    Map,
+    /// Five runs for each of N tenants of one job, each tenant limited to one at a time
+    Tenants,
+    /// 100 jobs, all due on every whole second
+    Precision,
+    /// The time from `kill -9` of a worker to the next attempt
+    Failover,
+    /// N jobs on every second, with memory, throughput and the time to list failures at each tenth of the window
+    Endurance,
+    /// N jobs on every tenth of a second, while each scheduler and worker is restarted in turn
+    Rolling,
+    /// N daily jobs: apply, export, the inbox, listings, the cost at rest and a takeover
+    Jobs,
+    /// N triggers through each of NATS publish, NATS request and HTTP
+    Triggers,
+    /// N shell jobs and N HTTP jobs, beside bare processes and requests
+    Builtin,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Shape {
+    /// One schedule, small params and a handler that returns at once
+    Plain,
+    /// 2,000 different cron expressions in 8 zones
+    Crons,
+    /// Starts that are spread over the second, which counts as lateness
+    Spread,
+    /// 1 kB of params
+    Params,
+    /// 100 groups
+    Groups,
+    /// Handlers that take 50 ms
+    Slow,
+    /// A tenth of the jobs fail
+    Failing,
+    /// The route `hash`
+    Routed,
+    /// Each run logs ten lines of 100 bytes
+    Logging,
+}
+
+#[derive(Args)]
+pub struct BenchNodeArgs {
+    #[arg(long)]
+    pub slots: Option<u32>,
+    #[arg(long)]
+    pub workers: u32,
+    #[arg(long)]
+    pub groups: bool,
+}
