@@ -71,7 +71,7 @@ pub(crate) struct Command {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Action {
     Put {
-        definition: Arc<Job>,
+        definition: Job,
         guard: Guard,
         dry_run: bool,
     },

@@ -5,7 +5,7 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
-    sync::{Arc, LazyLock},
+    sync::LazyLock,
 };
 
 use serde::{Deserialize, Serialize};
@@ -30,7 +30,7 @@ pub(crate) const FORMAT: u32 = 1;
 /// A job as users have set it up.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct JobRecord {
-    pub definition: Arc<Job>,
+    pub definition: Job,
     pub created_at: Timestamp,
     pub updated_at: Timestamp,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -169,7 +169,7 @@ pub(crate) struct StoredJob {
     pub record: Option<JobRecord>,
     pub state: JobState,
     /// Earlier definitions that open runs still use.
-    pub retired: Vec<(LineId, Arc<Job>)>,
+    pub retired: Vec<(LineId, Job)>,
     /// Its score in the wheel.
     pub due: Option<Timestamp>,
     /// The recent starts for each value of its `per` param. Only a holder reads them.

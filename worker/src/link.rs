@@ -14,7 +14,11 @@ use tickwheel_common::{
     run::RunId,
     wire::{self, Grant, ProcessId, Profile, Report, Token},
 };
-use tokio::{runtime::Handle, sync::mpsc, time::Instant};
+use tokio::{
+    runtime::Handle,
+    sync::{mpsc, watch},
+    time::Instant,
+};
 use tokio_util::sync::CancellationToken;
 use tracing::{Dispatch, Instrument};
 
@@ -31,6 +35,7 @@ use crate::{
 const QUEUE_GROUP: &str = "workers";
 /// How long stopped attempts have, after their grace, to get their results confirmed.
 const LAST_WORDS: Duration = Duration::from_secs(3);
+const LONGEST_GATHERING: Duration = Duration::from_millis(1);
 const CONNECTION_CHECK_MS: u64 = 10;
 
 /// All that the link needs from the worker's builder.
@@ -56,6 +61,8 @@ struct Link {
     queues: SelectAll<Subscriber>,
     attempts: HashMap<Token, Context>,
     ended: mpsc::UnboundedSender<(Token, Ending)>,
+    /// Each attempt has a receiver until the handlers' runtime gets to it.
+    unbegun: watch::Sender<()>,
     garbage: u64,
 }
 
@@ -75,8 +82,16 @@ pub(crate) async fn serve(mut setup: Setup) -> Result<()> {
     let (pumping, secrets) = (tokio::spawn(pumping), std::mem::take(&mut setup.secrets));
     let surroundings =
         Arc::new(Surroundings { name: setup.profile.name.to_string(), grace: setup.grace, secrets, logs });
-    let mut link =
-        Link { setup, client, surroundings, queues: SelectAll::new(), attempts: HashMap::default(), ended, garbage: 0 };
+    let mut link = Link {
+        setup,
+        client,
+        surroundings,
+        queues: SelectAll::new(),
+        attempts: HashMap::default(),
+        ended,
+        unbegun: watch::Sender::default(),
+        garbage: 0,
+    };
 
     let began = Instant::now();
     let now = || began.elapsed().as_millis() as u64;
@@ -92,7 +107,7 @@ pub(crate) async fn serve(mut setup: Setup) -> Result<()> {
         let mut message = tokio::select! {
             Some(message) = orders.next() => Some(message),
             Some(message) = link.queues.next() => Some(message),
-            _ = endings.recv_many(&mut batch, usize::MAX) => None,
+            () = gather(&mut endings, &mut batch, &link.unbegun) => None,
             () = tokio::time::sleep_until(began + Duration::from_millis(wake_at)) => None,
             () = &mut drain => {
                 tracing::info!(running = link.attempts.len(), "draining: taking no more runs");
@@ -130,6 +145,12 @@ pub(crate) async fn serve(mut setup: Setup) -> Result<()> {
     drop(link);
     let _unsent = tokio::time::timeout(Duration::from_secs(1), async { (client.flush().await, pumping.await) }).await;
     Ok(())
+}
+
+/// Waits for attempts to end. Quick ones that were started together share a report, as each costs more than they do.
+async fn gather<T>(endings: &mut mpsc::UnboundedReceiver<T>, batch: &mut Vec<T>, unbegun: &watch::Sender<()>) {
+    endings.recv_many(batch, usize::MAX).await;
+    let _busy_runtime = tokio::time::timeout(LONGEST_GATHERING, unbegun.closed()).await;
 }
 
 impl Link {
@@ -180,8 +201,9 @@ impl Link {
         let handler = self.setup.handlers.get(&grant.action.capability()).cloned();
         let context = Context::new(run, grant, self.surroundings.clone());
         self.attempts.insert(token, context.clone());
-        let (ended, capture) = (self.ended.clone(), self.setup.capture.clone());
+        let (ended, capture, unbegun) = (self.ended.clone(), self.setup.capture.clone(), self.unbegun.subscribe());
         self.setup.runtime.spawn(async move {
+            drop(unbegun);
             let _link_gone = ended.send((token, handlers::attempt(handler, context, capture).instrument(span).await));
         });
     }

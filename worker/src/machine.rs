@@ -80,8 +80,8 @@ pub struct Machine {
     effects: Vec<Effect>,
     listening: bool,
     full_since: Option<u64>,
-    /// Some replica has been told that no slot is free, and will offer nothing until it hears otherwise.
-    said_full: bool,
+    /// The replicas that were told that no slot is free, and will offer nothing until they hear otherwise.
+    told_full: BTreeSet<Option<ProcessId>>,
     draining: bool,
     heartbeat_at: u64,
     resend_at: u64,
@@ -102,7 +102,7 @@ impl Machine {
             effects: Vec::new(),
             listening: false,
             full_since: None,
-            said_full: false,
+            told_full: BTreeSet::new(),
             draining: false,
             heartbeat_at: 0,
             resend_at: 0,
@@ -256,7 +256,10 @@ impl Machine {
         self.full_since = full.then(|| self.full_since.unwrap_or(now));
         let listen =
             !full || self.listening && !self.draining && self.full_since.is_some_and(|at| now < at + LEAVE_AFTER_MS);
-        if listen != self.listening || self.said_full && !full {
+        for replica in self.told_full.extract_if(.., |_| !full) {
+            self.drafts.entry(replica).or_default();
+        }
+        if listen != self.listening {
             self.drafts.entry(None).or_default();
         }
         if listen != std::mem::replace(&mut self.listening, listen) {
@@ -265,17 +268,21 @@ impl Machine {
         if now >= self.heartbeat_at {
             self.heartbeat_at = now + HEARTBEAT_MS;
             let report = Report { heartbeat: Some(self.heartbeat()), ..self.report(now) };
-            self.effects.push(Effect::Send(None, report));
+            self.send(None, report);
         }
         for (to, mut draft) in std::mem::take(&mut self.drafts) {
             for results in split_by_size(draft.results, Finish::size) {
                 let (answers, claims) = (std::mem::take(&mut draft.answers), std::mem::take(&mut draft.claims));
                 let report = Report { answers, claims, results, ..self.report(now) };
-                self.effects.push(Effect::Send(to, report));
+                self.send(to, report);
             }
         }
-        self.said_full = full;
         std::mem::take(&mut self.effects)
+    }
+
+    fn send(&mut self, to: Option<ProcessId>, report: Report) {
+        self.told_full.extend((report.free == 0).then_some(to));
+        self.effects.push(Effect::Send(to, report));
     }
 
     /// Sends to all replicas what has gone unanswered for `age`, as its partition may have a new holder.

@@ -60,7 +60,7 @@ impl Worker {
             namespace: Name::DEFAULT_NAMESPACE.to_string(),
             groups: Vec::new(),
             name: gethostname::gethostname().to_string_lossy().into_owned(),
-            slots: 256,
+            slots: 512,
             grace: Duration::from_secs(10),
             drain_timeout: None,
             secrets: Secrets::from_env(),
@@ -94,7 +94,7 @@ impl Worker {
         Self { name: name.into(), ..self }
     }
 
-    /// How many attempts run at once. Default 256.
+    /// How many attempts run at once. Default 512.
     pub fn slots(self, slots: u32) -> Self {
         Self { slots, ..self }
     }

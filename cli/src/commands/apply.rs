@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use anyhow::{Result, bail};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use reqwest::StatusCode;
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 use tickwheel_common::{
     Span, Timestamp,
-    api::{Applied, Change, DeleteQuery, Kind},
+    api::{Applied, Change, DeleteQuery, JobView, Kind},
     input::Invalid,
     job::Job,
     schedule::Zone,
@@ -24,6 +25,7 @@ use crate::{
 
 /// How far ahead a clock change that meets a due time is pointed out.
 const NOTES_AHEAD: Span = Span::from_secs(366 * 86_400);
+const DELETES_AT_ONCE: usize = 64;
 
 /// What became, or would become, of one job or calendar.
 #[derive(Serialize)]
@@ -105,7 +107,7 @@ pub async fn apply(client: &Client, contents: &Contents, args: &ApplyArgs) -> Re
 
 async fn prune(client: &Client, contents: &Contents, args: &ApplyArgs) -> Result<Vec<Applied>> {
     let kept: HashSet<_> = contents.jobs.iter().map(|(name, _)| name).collect();
-    let (all, mut deleted) = (client.jobs(None, usize::MAX).await?, Vec::new());
+    let all = client.jobs(None, usize::MAX).await?;
     let gone: Vec<_> = all.into_iter().filter(|job| job.owner == args.owner && !kept.contains(&job.name)).collect();
     if let Some(job) = gone.iter().find(|job| job.timers > 0) {
         bail!(
@@ -113,7 +115,8 @@ async fn prune(client: &Client, contents: &Contents, args: &ApplyArgs) -> Result
             job.name
         );
     }
-    for job in gone {
+    let progress = output::progress("pruning", gone.len(), gone.len() / DELETES_AT_ONCE);
+    let delete = async |job: JobView| {
         if !args.dry_run
             && let Err(error) =
                 client.delete(&format!("jobs/{}", job.name), &DeleteQuery { owner: job.owner, force: false }).await
@@ -121,12 +124,13 @@ async fn prune(client: &Client, contents: &Contents, args: &ApplyArgs) -> Result
         {
             return Err(error.context(format!("the jobs were applied, but {} could not be pruned", job.name)));
         }
-        deleted.push(Applied {
+        progress.inc(1);
+        Ok(Applied {
             before: Some(to_raw_value(&job.definition)?),
             ..Applied::new(Kind::Job, job.name, Change::Deleted)
-        });
-    }
-    Ok(deleted)
+        })
+    };
+    stream::iter(gone).map(delete).buffered(DELETES_AT_ONCE).try_collect().await
 }
 
 fn describe(reports: &[Report<'_>], dry_run: bool) -> Result<()> {

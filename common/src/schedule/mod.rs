@@ -171,14 +171,15 @@ fn bisect(
     mut ceiling: Timestamp,
     next: impl Fn(Timestamp, Timestamp) -> Option<Timestamp>,
 ) -> Timestamp {
-    // Mostly there is no other.
-    let mut middle = known;
+    // Mostly there is no other, so every second try is for the very next.
+    let mut halves = false;
     while known < ceiling {
+        let middle = if halves { known + Span((ceiling - known).0 / 2) } else { known };
         match next(middle, ceiling) {
             Some(time) if time <= ceiling => known = time,
             _ => ceiling = middle,
         }
-        middle = known + Span((ceiling - known).0 / 2);
+        halves = !halves;
     }
     known
 }

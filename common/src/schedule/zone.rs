@@ -45,6 +45,9 @@ impl Zone {
 
     /// The first second after `after`, and no later than `until`, at which the offset changes.
     pub(super) fn next_change(self, after: i64, until: i64) -> Option<i64> {
+        if self == Self::default() {
+            return None;
+        }
         let offset = self.offset(after);
         let mut same = after;
         // No zone has changed its clocks and changed them back within three days.

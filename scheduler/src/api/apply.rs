@@ -1,7 +1,5 @@
 //! Applying the contents of job files.
 
-use std::sync::Arc;
-
 use axum::Json;
 use serde_json::value::{RawValue, to_raw_value};
 use tickwheel_common::{
@@ -37,7 +35,7 @@ pub(super) async fn apply(
     batch_size("jobs", request.jobs.0.len().max(request.calendars.0.len()))?;
     let mut faults = Vec::new();
     let edits = job::check_all("calendars", &request.calendars, |json| input::from_json(json).map(Some), &mut faults);
-    let jobs = job::check_all("jobs", &request.jobs, |json| Job::from_json(json).map(Arc::new), &mut faults);
+    let jobs = job::check_all("jobs", &request.jobs, Job::from_json, &mut faults);
     if !faults.is_empty() {
         return Err(faults.into());
     }

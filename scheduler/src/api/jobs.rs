@@ -1,7 +1,5 @@
 //! Defining, reading and pausing jobs.
 
-use std::sync::Arc;
-
 use axum::{
     Json,
     http::{HeaderMap, StatusCode, header},
@@ -56,7 +54,7 @@ fn view(stored: StoredJob, calendars: &Calendars, now: Timestamp) -> Option<JobV
         revision: state.revision,
         paused: record.is_paused(),
         next_at: next.filter(|_| !record.is_paused()).map(|next| next.start_at),
-        definition: Arc::unwrap_or_clone(record.definition),
+        definition: record.definition,
         owner: record.owner,
         updated_at: record.updated_at,
         pause: record.pause.map(|pause| *pause),
@@ -117,7 +115,7 @@ pub(super) async fn put(
     Body(spec): Body<JobSpec>,
 ) -> Result<impl IntoResponse> {
     let guard = Guard { if_match: if_match(&headers), ..Guard::default() };
-    let put = Action::Put { definition: Arc::new(Job::new(spec)?), guard, dry_run: false };
+    let put = Action::Put { definition: Job::new(spec)?, guard, dry_run: false };
     let status = match services.commander.submit_one(name.clone(), put).await? {
         Done::Changed(Change::Created) => StatusCode::CREATED,
         _ => StatusCode::OK,

@@ -1,7 +1,5 @@
 //! Edits that arrive through the Redis inbox.
 
-use std::sync::Arc;
-
 use anyhow::Result;
 use tickwheel_common::{Name, Timestamp, job::Job};
 
@@ -43,7 +41,7 @@ fn interpret(entry: &InboxEntry) -> Result<(Name, Action), String> {
     let name = |job| String::from_utf8_lossy(job).parse().map_err(|cause| format!("job: {cause}"));
     match (entry.fields.len(), field(entry, "job"), field(entry, "put"), field(entry, "delete")) {
         (2, Some(job), Some(json), None) => {
-            let definition = Arc::new(Job::from_json(json).map_err(|invalid| invalid.within("put").to_string())?);
+            let definition = Job::from_json(json).map_err(|invalid| invalid.within("put").to_string())?;
             Ok((name(job)?, Action::Put { definition, guard: Guard::default(), dry_run: false }))
         }
         (2, Some(job), None, Some(how @ (b"1" | b"force"))) => {

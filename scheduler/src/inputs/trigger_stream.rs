@@ -21,6 +21,7 @@ use crate::{
 /// When the stream is this full, JetStream refuses further triggers. An operator may change it on the stream.
 const STREAM_BYTES: i64 = 512 << 20;
 const CHECK: Duration = Duration::from_millis(50);
+const RECONNECTION_CHECK: Duration = Duration::from_millis(500);
 const RECHECK: Duration = Duration::from_secs(5);
 
 fn name(services: &Services) -> String {
@@ -109,7 +110,7 @@ pub(crate) async fn keep_stream(services: Services) -> Result<()> {
 /// Ends when the client has connected again, after which the server may have lost anything.
 pub(super) async fn reconnected(nats: &Client, connects_before: u64) {
     while connects(nats) == connects_before {
-        tokio::time::sleep(CHECK * 2).await;
+        tokio::time::sleep(RECONNECTION_CHECK).await;
     }
 }
 

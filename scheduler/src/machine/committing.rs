@@ -191,7 +191,7 @@ fn write_job(entry: &mut Entry, writes: &mut Writes) {
         writes.state(&entry.name, (!entry.lines.is_empty()).then_some(&entry.state));
     }
     if let Some(before) = entry.record_changed.take() {
-        writes.job(&entry.name, before.as_deref(), entry.record.as_ref());
+        writes.job(&entry.name, (*before).as_ref(), entry.record.as_ref());
     }
     for index in Index::ALL {
         let score = entry.score(index);

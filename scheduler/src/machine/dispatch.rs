@@ -60,6 +60,7 @@ struct Group {
     /// Runs in unanswered offers to the queue.
     queued: u32,
     direct_until: Duration,
+    last_offer: u64,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -124,18 +125,34 @@ impl Dispatcher {
 impl Machine {
     /// Puts the line at `index` of a job in its lane.
     pub(super) fn line_up(&mut self, key: JobKey, index: usize) {
+        let (id, elapsed) = (self.jobs[key].lines[index].id, self.elapsed);
+        self.lane_to_join(key, index).into_iter().for_each(|lane| lane.lines.push_back((key, id, elapsed)));
+    }
+
+    /// Gives a line the turn again that it had for a run which no worker took.
+    fn line_up_first(&mut self, key: JobKey, id: LineId) {
+        let (index, elapsed) = (self.jobs[key].lines.iter().rposition(|line| line.id == id), self.elapsed);
+        if let Some(lane) = index.and_then(|index| self.lane_to_join(key, index)) {
+            lane.lines.push_front((key, id, elapsed));
+            lane.hurried += 1;
+        }
+    }
+
+    /// The lane of a line that is not in it yet, to which the caller adds it.
+    fn lane_to_join(&mut self, key: JobKey, index: usize) -> Option<&mut Lane> {
         let entry = &mut self.jobs[key];
         let (priority, line) = (entry.current().map_or(0, |job| job.priority), &mut entry.lines[index]);
         if std::mem::replace(&mut line.in_lane, true) {
-            return;
+            return None;
         }
         let group = self.dispatcher.groups.entry(line.terms().group.clone()).or_default();
         let lane = group.lanes.entry(LaneId::of(line, priority)).or_insert_with_key(|id| {
             group.new_lanes.push(id.clone());
             Lane::default()
         });
-        lane.lines.push_back((key, line.id, self.elapsed));
+
         (self.dispatcher.due, self.dispatcher.lined_up) = (true, self.dispatcher.lined_up + 1);
+        Some(lane)
     }
 
     /// Fires some of the jobs whose turn is long in coming.
@@ -172,9 +189,11 @@ impl Machine {
         }
         let (elapsed, groups) = (self.elapsed, &mut self.dispatcher.groups);
         groups.retain(|_, group| !group.lanes.is_empty() || group.queued > 0 || elapsed < group.direct_until);
-        let waiting: Vec<Name> =
-            groups.iter().filter(|(_, group)| !group.lanes.is_empty()).map(|(name, _)| name.clone()).collect();
-        waiting.iter().for_each(|group| self.serve_group(group));
+        let waiting = groups.iter().filter(|(_, group)| !group.lanes.is_empty());
+        // Groups that share workers take turns at them.
+        let mut waiting = Vec::from_iter(waiting.map(|(name, group)| (group.last_offer, name.clone())));
+        waiting.sort_unstable_by_key(|&(last_offer, _)| last_offer);
+        waiting.iter().for_each(|(_, group)| self.serve_group(group));
         self.tell_of_demand();
     }
 
@@ -197,8 +216,7 @@ impl Machine {
             let Some((priority, _, id)) = turns.pop() else { return };
             let has_moved = !self.is_outranked(name, &id)
                 && if id.routed { self.offer_routed(name, &id) } else { self.offer(name, &id) };
-            let able = self.fleet.members(name, id.worker.as_ref()).filter(|(_, worker)| worker.can_run(&id.needs));
-            let lacks_slots = able.map(|(_, worker)| worker.credit(self.elapsed)).max() == Some(0);
+            let lacks_slots = self.has_room(name, &id) == Some(false);
             self.dispatcher.last_turn += 1;
             let (turn, lane) = (self.dispatcher.last_turn, self.lane(name, &id));
             lane.lacks_slots = lacks_slots;
@@ -209,6 +227,13 @@ impl Machine {
                 turns.push((priority, Reverse(turn), id));
             }
         }
+    }
+
+    /// Whether any of a lane's workers has a free slot, if it has workers.
+    fn has_room(&self, group: &Name, lane: &LaneId) -> Option<bool> {
+        let able = self.fleet.members(group, lane.worker.as_ref()).filter(|(_, worker)| worker.can_run(&lane.needs));
+        let mut rooms = able.map(|(_, worker)| worker.credit(self.elapsed) > 0);
+        Some(rooms.next()? || rooms.any(|has_room| has_room))
     }
 
     /// Whether a peer has work of a higher priority for every slot that the lane could use.
@@ -273,12 +298,11 @@ impl Machine {
     fn offer_routed(&mut self, group: &Name, lane: &LaneId) -> bool {
         let (mut offers, mut misses, mut turns) = (BTreeMap::<ProcessId, (u64, Vec<RunId>)>::new(), 0, 0);
         let was_due = self.dispatcher.due;
-        let has_room = |machine: &Self| {
-            let mut members = machine.fleet.members(group, lane.worker.as_ref());
-            members.any(|(_, worker)| worker.can_run(&lane.needs) && worker.credit(machine.elapsed) > 0)
-        };
         // A route that did not know of every worker would choose another.
-        while self.fleet.is_complete(self.elapsed) && misses < MOST_MISSES && turns < MOST_IN_AN_OFFER && has_room(self)
+        while self.fleet.is_complete(self.elapsed)
+            && misses < MOST_MISSES
+            && turns < MOST_IN_AN_OFFER
+            && self.has_room(group, lane) == Some(true)
         {
             let place = |machine: &mut Self, run| {
                 let Some(worker) = machine.route(run) else { return false };
@@ -316,6 +340,7 @@ impl Machine {
             return;
         }
         self.lane(group, lane).offered_at = Some(self.elapsed);
+        self.group(group).last_offer = id;
         self.dispatcher
             .offers
             .insert(id, Pending { sent_at: self.elapsed, group: group.clone(), worker, runs: runs.clone() });
@@ -356,10 +381,11 @@ impl Machine {
                 }
             }
         }
-        for run in offer.runs {
-            if let Some(key) = self.runs.get(&run).filter(|live| live.phase == Phase::Offered(id)).map(|live| live.job)
-            {
+        for run in offer.runs.into_iter().rev() {
+            if let Some(live) = self.runs.get(&run).filter(|live| live.phase == Phase::Offered(id)) {
+                let (key, line) = (live.job, live.open.line());
                 self.move_run(run, Phase::Waiting);
+                self.line_up_first(key, line);
                 self.service(key);
             }
         }

@@ -1,7 +1,5 @@
 //! Putting, deleting, pausing and resuming jobs.
 
-use std::sync::Arc;
-
 use smallvec::SmallVec;
 use tickwheel_common::{
     api::{Change, Pause},
@@ -24,7 +22,7 @@ impl Machine {
         &mut self,
         key: JobKey,
         command: &Command,
-        definition: &Arc<Job>,
+        definition: &Job,
         guard: &Guard,
         dry_run: bool,
     ) -> Result<Change, Refusal> {
@@ -104,7 +102,7 @@ impl Machine {
     fn replace_record(&mut self, key: JobKey, record: Option<JobRecord>) {
         let entry = &mut self.jobs[key];
         let before = std::mem::replace(&mut entry.record, record);
-        entry.record_changed.get_or_insert(before.map(|before| before.definition));
+        entry.record_changed.get_or_insert_with(|| Box::new(before.map(|before| before.definition)));
         entry.state_changed = true;
         entry.lines.iter_mut().for_each(|line| line.stir(None));
         self.write_soon(key);

@@ -1,6 +1,6 @@
 //! Jobs and runs as they are held in memory.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use smallvec::SmallVec;
 use tickwheel_common::{
@@ -50,7 +50,7 @@ pub(super) struct Entry {
     /// The runs that differ from what Redis has.
     pub touched: SmallVec<[RunId; 1]>,
     /// Set when the record has changed, to the definition that Redis has.
-    pub record_changed: Option<Option<Arc<Job>>>,
+    pub record_changed: Option<Box<Option<Job>>>,
     pub state_changed: bool,
     /// What each [`Index`] in Redis has for the job.
     pub stored_scores: [Option<Timestamp>; 2],
@@ -110,7 +110,7 @@ impl Entry {
 
     /// The job's definition as it is now.
     pub fn current(&self) -> Option<&Job> {
-        self.record.as_ref().map(|record| &*record.definition)
+        self.record.as_ref().map(|record| &record.definition)
     }
 
     pub fn plan(&self) -> Option<Plan<'_>> {
@@ -136,7 +136,7 @@ impl Entry {
     }
 
     /// The definition of a revision that is current or has open runs.
-    pub fn definition(&self, revision: u32) -> Option<&Arc<Job>> {
+    pub fn definition(&self, revision: u32) -> Option<&Job> {
         self.lines.iter().rfind(|line| line.id.revision() == revision).map(|line| &line.job)
     }
 

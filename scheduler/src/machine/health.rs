@@ -38,6 +38,10 @@ impl Peers {
         }
     }
 
+    pub fn is_alone(&self) -> bool {
+        self.heard.is_empty()
+    }
+
     pub fn demand(&self) -> impl Iterator<Item = &Demand> {
         self.heard.values().flat_map(|(_, beacon)| &beacon.demand)
     }
@@ -117,7 +121,7 @@ impl Machine {
 
     /// Sends the next beacon soon if priorities are in use and peers would act on what has changed.
     pub(super) fn tell_of_demand(&mut self) {
-        if self.peers.heard.is_empty() {
+        if self.peers.is_alone() {
             return;
         }
         let (demand, (told, told_at)) = (self.dispatcher.demand(), &self.peers.told);

@@ -78,13 +78,13 @@ impl Filing {
             return;
         }
         pack(bytes, &None::<Filed>);
-        writes.chunk(Table::History(tier), *id, bytes);
+        let mut size = writes.chunk(Table::History(tier), *id, bytes);
         let mut tasks = std::mem::take(&mut self.tasks[tier as usize]);
         if !tasks.is_empty() {
             pack(&mut tasks, &None::<Filed>);
-            writes.chunk(Table::HistoryOfTasks(tier), *id, &tasks);
+            size += writes.chunk(Table::HistoryOfTasks(tier), *id, &tasks);
         }
-        let (size, segments) = ((bytes.len() + tasks.len()) as u64 + CHUNK_OVERHEAD, &mut meta.segments[tier as usize]);
+        let (size, segments) = (size as u64 + CHUNK_OVERHEAD, &mut meta.segments[tier as usize]);
         match segments.back_mut() {
             Some(last) if last.1 < self.budget / SEGMENTS => *last = (*id, last.1 + size),
             _ => segments.push_back((*id, size)),

@@ -102,7 +102,9 @@ impl Machine {
         }
         if self.leases.survey_at().is_some_and(|at| at <= self.elapsed) {
             self.leases.surveying = true;
-            self.leases.survey_at = next_multiple(self.elapsed, self.survey_period());
+            let is_watching = self.partitions.iter().any(Option::is_none) || !self.peers.is_alone();
+            self.leases.survey_at =
+                if is_watching { next_multiple(self.elapsed, self.survey_period()) } else { self.next_renewal() };
             let others =
                 self.partitions.iter().enumerate().filter(|(_, held)| held.is_none()).map(|(number, _)| number as u8);
             // Less than a lease, so that the survivors agree on their new shares before the leases are free.

@@ -1,9 +1,6 @@
 //! The waiting work of a job, as far as it is in memory.
 
-use std::{
-    collections::{BTreeSet, VecDeque},
-    sync::Arc,
-};
+use std::collections::{BTreeSet, VecDeque};
 
 use tickwheel_common::{
     Timestamp,
@@ -66,7 +63,7 @@ pub(super) struct Split {
 pub(super) struct Line {
     pub id: LineId,
     /// The whole definition, also in the line of a step.
-    pub job: Arc<Job>,
+    pub job: Job,
     /// It stays empty if the line is split.
     single: Queue,
     pub split: Option<Box<Split>>,
@@ -81,7 +78,7 @@ pub(super) struct Line {
 }
 
 impl Line {
-    pub fn new(id: LineId, job: Arc<Job>, stored: Backlog, stored_as_retired: bool) -> Self {
+    pub fn new(id: LineId, job: Job, stored: Backlog, stored_as_retired: bool) -> Self {
         let is_split = job.per.is_some() || id.step().is_some() && job.route == Route::Broadcast;
         let split =
             is_split.then(|| Box::new(Split { unread_from: (stored.runs > 0).then_some(0), ..Split::default() }));

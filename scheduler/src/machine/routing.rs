@@ -71,9 +71,10 @@ impl Machine {
                     .as_ref()
                     .map_or_else(|| xxh3_64(entry.name.as_str().as_bytes()), |path| hash_of_param(params, path));
                 let value = value.wrapping_add(task.map_or(0, |task| task.shard.into()));
-                worth_waiting_for.max_by_key(|(id, worker)| {
-                    (xxh3_64_with_seed(worker.name().as_bytes(), value), xxh3_64_with_seed(&id.to_le_bytes(), value))
-                })
+                let rank = |bytes: &[u8]| xxh3_64_with_seed(bytes, value);
+                let ranked = worth_waiting_for.map(|it| (rank(it.1.name().as_bytes()), it));
+                let by_id = |(id, _): (ProcessId, _)| rank(&id.to_le_bytes());
+                ranked.max_by(|a, b| a.0.cmp(&b.0).then_with(|| by_id(a.1).cmp(&by_id(b.1)))).map(|(_, it)| it)
             }
         }
         .filter(has_room)?;

@@ -37,7 +37,7 @@ fn action(job: &str, ask: &Ask) -> Action {
             if Kind::of(job).is_scheduled() {
                 definition["end"] = json!(SCHEDULES.1 + Span(1));
             }
-            let definition = Arc::new(Job::from_json(definition.to_string().as_bytes()).unwrap());
+            let definition = Job::from_json(definition.to_string().as_bytes()).unwrap();
             Action::Put { definition, guard: Guard::default(), dry_run: false }
         }
         Ask::Trigger { params, key } | Ask::Publish { params, key } => {

@@ -52,6 +52,12 @@ impl RunFilter {
             && (self.schedule.is_none() || self.schedule == run.schedule)
     }
 
+    /// Text that is in the record of every run that it admits.
+    fn sought(&self) -> &[u8] {
+        let (key, job) = (self.key.as_ref().map(Key::as_str), self.job.as_ref().map(Name::as_str));
+        key.or(job).or(self.state.map(RunState::as_str)).unwrap_or_default().as_bytes()
+    }
+
     fn tiers(&self) -> &'static [Tier] {
         match self.state {
             None => &Tier::ALL,
@@ -162,7 +168,8 @@ impl Store {
         let (mut logs, mut count) = (Vec::from(Tier::ALL.map(|tier| (tier, ChunkId::first_at(from)))), 4);
         while !logs.is_empty() {
             for (tier, from) in std::mem::take(&mut logs) {
-                let chunks = self.chunks(partition, tier, ["XRANGE", &from.0.to_string(), "+"], count).await?;
+                let chunks =
+                    self.chunks(partition, tier, ["XRANGE", &from.0.to_string(), "+"], count, id.as_bytes()).await?;
                 logs.extend(chunks.get(count - 1).map(|(last, _)| (tier, ChunkId(last.0 + 1))));
                 for (chunk, runs) in chunks {
                     for (_, run) in runs.into_iter().filter(|(_, run)| run.id == id) {
@@ -242,14 +249,17 @@ impl Store {
         let mut listing = Listing::new(filter);
         if let Some(since) = filter.since.filter(|_| filter.quick && tier == Tier::Frequent) {
             let range = ["XRANGE", &ChunkId::first_at(since).0.to_string(), &at.0.to_string()];
-            let chunks = self.chunks(partition, tier, range, MOST_CHUNKS_A_READ).await?;
+            let chunks = self.chunks(partition, tier, range, MOST_CHUNKS_A_READ, filter.sought()).await?;
             listing.extend(chunks.into_iter().flat_map(|(_, runs)| runs).map(|(_, run)| run));
             return Ok(listing);
         }
         while listing.needs(at) {
             let id = at.0.to_string();
-            let runs =
-                self.chunks(partition, tier, ["XRANGE", &id, &id], 1).await?.into_iter().flat_map(|(_, runs)| runs);
+            let runs = self
+                .chunks(partition, tier, ["XRANGE", &id, &id], 1, &[])
+                .await?
+                .into_iter()
+                .flat_map(|(_, runs)| runs);
             let (previous, runs): (Vec<_>, Vec<_>) =
                 runs.filter(|(_, run)| Some(&run.job) == filter.job.as_ref()).unzip();
             at = previous.into_iter().find(|&previous| previous < at).unwrap_or_default();
@@ -261,7 +271,7 @@ impl Store {
     async fn read_back<'a>(&self, partition: u8, tier: Tier, filter: &'a RunFilter) -> Result<Listing<'a>> {
         let (mut listing, mut end, mut count) = (Listing::new(filter), "+".to_owned(), 4);
         loop {
-            let chunks = self.chunks(partition, tier, ["XREVRANGE", &end, "-"], count).await?;
+            let chunks = self.chunks(partition, tier, ["XREVRANGE", &end, "-"], count, filter.sought()).await?;
             let oldest = chunks.get(count - 1).map(|&(id, _)| id).unwrap_or_default();
             let runs =
                 chunks.into_iter().flat_map(|(_, runs)| runs).map(|(_, run)| run).filter(|run| filter.admits(run));
@@ -280,13 +290,14 @@ impl Store {
         tier: Tier,
         [verb, from, to]: [&str; 3],
         count: usize,
+        sought: &[u8],
     ) -> Result<Vec<(ChunkId, Vec<Filed>)>> {
         let mut range = redis::cmd(verb);
         range.arg(self.keys.table(partition, &Table::History(tier))).arg(from).arg(to).arg("COUNT").arg(count);
         let entries: Vec<(String, (String, Vec<u8>))> = self.connection.query(&range).await?;
         let chunks = entries.into_iter().map(|(id, (_, bytes))| {
             let id = ChunkId(id.trim_end_matches("-0").parse().map_err(corrupt("stream id"))?);
-            Ok((id, read_chunk(&bytes)?))
+            Ok((id, read_chunk(&bytes, sought)?))
         });
         chunks.collect()
     }
@@ -301,8 +312,12 @@ fn shown(OpenRun { mut run, task, stop, .. }: OpenRun) -> Option<Run> {
     task.is_none().then_some(run)
 }
 
-/// A chunk is its items end to end, and then `nil`.
-pub(super) fn read_chunk<T: DeserializeOwned>(bytes: &[u8]) -> Result<Vec<T>> {
-    let mut reader = rmp_serde::Deserializer::from_read_ref(bytes);
+/// A chunk is its items end to end, and then `nil`. None is read if it lacks `sought`, which makes a long search quick.
+pub(super) fn read_chunk<T: DeserializeOwned>(compressed: &[u8], sought: &[u8]) -> Result<Vec<T>> {
+    let bytes = lz4_flex::decompress_size_prepended(compressed).map_err(corrupt("history chunk"))?;
+    if memchr::memmem::find(&bytes, sought).is_none() {
+        return Ok(Vec::new());
+    }
+    let mut reader = rmp_serde::Deserializer::from_read_ref(&bytes);
     std::iter::from_fn(|| Option::<T>::deserialize(&mut reader).map_err(corrupt("history chunk")).transpose()).collect()
 }

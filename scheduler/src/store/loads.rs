@@ -1,6 +1,6 @@
 //! What a lease holder reads.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
 
 use futures_util::future::try_join_all;
 use redis::FromRedisValue;
@@ -143,7 +143,7 @@ impl Store {
         let definitions: Values = self.fields(partition, Table::Revisions, fields.collect()).await?;
         for ((index, line), json) in wanted.into_iter().zip(definitions) {
             if let Some(json) = json {
-                jobs[index].retired.push((line, Arc::new(Job::from_json(&json).map_err(corrupt("job revision"))?)));
+                jobs[index].retired.push((line, Job::from_json(&json).map_err(corrupt("job revision"))?));
             }
         }
         Ok(())
@@ -232,7 +232,7 @@ fn read_record(name: &Name, json: &[u8]) -> JobRecord {
             paused: Some(true),
             ..JobSpec::default()
         };
-        let definition = Arc::new(Job::new(spec).expect("the placeholder is valid"));
+        let definition = Job::new(spec).expect("the placeholder is valid");
         let long_ago = Timestamp::default();
         JobRecord { definition, created_at: long_ago, updated_at: long_ago, owner: None, pause: None, resumed: false }
     })

@@ -59,7 +59,7 @@ impl Store {
                 let entries: Vec<(String, (String, Vec<u8>))> = self.connection.query(&range).await?;
                 logs.extend(entries.get(CHUNKS_A_READ - 1).map(|(last, _)| (tier, format!("({last}"))));
                 for (_, (_, bytes)) in entries {
-                    let mut sets = read_chunk::<(RunId, u32, Vec<Task>)>(&bytes)?.into_iter();
+                    let mut sets = read_chunk::<(RunId, u32, Vec<Task>)>(&bytes, run.id.as_bytes())?.into_iter();
                     if let Some((.., tasks)) =
                         sets.find(|&(id, attempt, _)| (id, attempt) == (run.id, run.last_attempt()))
                     {

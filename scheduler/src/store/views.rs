@@ -27,16 +27,25 @@ impl Store {
 
     /// The first `limit` job names after `after`.
     pub async fn job_names(&self, after: Option<&Name>, limit: usize) -> Result<Vec<Name>> {
-        let start = after.map_or("-".to_owned(), |name| format!("({name}"));
-        let mut pipeline = redis::pipe();
-        for partition in self.all_partitions() {
-            pipeline.zrangebylex_limit(self.keys.table(partition, &Table::Names), &start, "+", 0, limit as isize);
+        let (mut start, mut found) = (after.map_or("-".to_owned(), |name| format!("({name}")), Vec::new());
+        while found.len() < limit {
+            // Names are spread evenly, so a little over its share from each partition is nearly always enough.
+            let share = (limit - found.len()) * 5 / 4 / usize::from(self.partitions) + 16;
+            let mut pipeline = redis::pipe();
+            for partition in self.all_partitions() {
+                pipeline.zrangebylex_limit(self.keys.table(partition, &Table::Names), &start, "+", 0, share as isize);
+            }
+            let pages: Vec<Vec<String>> = self.connection.pipeline(&pipeline).await?;
+            let whole_until = pages.iter().filter_map(|page| page.get(share - 1)).min().cloned();
+            found.extend(
+                pages.into_iter().flatten().filter(|name| whole_until.as_ref().is_none_or(|last| name <= last)),
+            );
+            let Some(last) = whole_until else { break };
+            start = format!("({last}");
         }
-        let names: Vec<Vec<String>> = self.connection.pipeline(&pipeline).await?;
-        let mut names: Vec<String> = names.into_iter().flatten().collect();
-        names.sort();
-        names.truncate(limit);
-        parse_names(names)
+        found.sort_unstable();
+        found.truncate(limit);
+        parse_names(found)
     }
 
     /// Adds the stored counts to `status`, and the latest `refused` refused entries.

@@ -208,8 +208,11 @@ impl Writes {
         };
     }
 
-    pub fn chunk(&mut self, log: Table, id: ChunkId, runs: &[u8]) {
-        self.to(Verb::XAdd, log).number(id.0).bytes("runs").bytes(runs);
+    /// Returns its stored size. Redis would compress it anew at each rewrite of its log, and rewrite far more often.
+    pub fn chunk(&mut self, log: Table, id: ChunkId, runs: &[u8]) -> usize {
+        let compressed = lz4_flex::compress_prepend_size(runs);
+        self.to(Verb::XAdd, log).number(id.0).bytes("runs").bytes(&compressed);
+        compressed.len()
     }
 
     pub fn drop_chunks_through(&mut self, tier: Tier, last: ChunkId) {

@@ -185,7 +185,7 @@ impl Rig {
 
     /// Creates or changes the one job.
     pub async fn put(&mut self, fields: &str) {
-        let definition = Arc::new(Job::from_json(format!(r#"{{"shell": "true", {fields}}}"#).as_bytes()).unwrap());
+        let definition = Job::from_json(format!(r#"{{"shell": "true", {fields}}}"#).as_bytes()).unwrap();
         self.request(Some(Action::Put { definition, guard: Guard::default(), dry_run: false }), None).await;
     }
 
