@@ -125,6 +125,7 @@ fn size(terms: &str, params: Option<&Json>) -> usize {
 impl Deref for Job {
     type Target = Terms;
 
+    #[inline]
     fn deref(&self) -> &Terms {
         &self.terms
     }

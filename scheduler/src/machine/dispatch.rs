@@ -3,14 +3,12 @@
 use std::{
     cell::LazyCell,
     cmp::Reverse,
-    collections::{BTreeMap, BinaryHeap, VecDeque},
+    collections::{BTreeMap, BinaryHeap},
     time::Duration,
 };
 
-use smol_str::SmolStr;
 use tickwheel_common::{
     Name,
-    action::Capability,
     job::Route,
     run::RunId,
     wire::{Decline, Offer, Orders, ProcessId, Report},
@@ -20,18 +18,15 @@ use super::{
     Audience, Demand, Machine, Output,
     entry::{JobKey, Phase},
     fleet::MOST_IN_AN_OFFER,
+    lane::{Lane, LaneId, Place},
     line::Line,
 };
-use crate::{hash::HashMap, record::LineId};
+use crate::hash::HashMap;
 
 /// An offer that has had no answer for this long is made again.
 const OFFER_TIMEOUT: Duration = Duration::from_millis(300);
 /// After the queue has picked a worker that let an offer down, the replica picks for this long.
 const DIRECT_SPELL: Duration = Duration::from_secs(1);
-/// A lane that made an offer this recently is being served.
-const FLOWING: Duration = Duration::from_millis(100);
-/// After this long in a lane that is being served, a job gets a run that users can see. In any other it gets one at once.
-const LONGEST_UNFIRED: Duration = Duration::from_secs(5);
 const HURRIED_A_SWEEP: usize = 1024;
 /// How many routed tasks in a row may wait for their own worker before a lane's turn ends.
 const MOST_MISSES: usize = 64;
@@ -61,36 +56,6 @@ struct Group {
     queued: u32,
     direct_until: Duration,
     last_offer: u64,
-}
-
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-struct LaneId {
-    priority: i32,
-    needs: Capability,
-    worker: Option<SmolStr>,
-    /// A worker is chosen for each task, and not for a whole offer.
-    routed: bool,
-}
-
-impl LaneId {
-    fn of(line: &Line, priority: i32) -> Self {
-        let job = line.terms();
-        let routed = job.worker.is_some() || line.route() != Route::Any || job.route == Route::Broadcast;
-        Self { priority, needs: job.action.capability(), worker: job.worker.clone(), routed }
-    }
-}
-
-/// The lines that need the same workers. They take turns, one run each, so a long one delays no other.
-#[derive(Default)]
-struct Lane {
-    /// Each with the time that it lined up.
-    lines: VecDeque<(JobKey, LineId, Duration)>,
-    /// So many at the front have been fired ahead of their turn.
-    hurried: usize,
-    last_turn: u64,
-    offered_at: Option<Duration>,
-    /// Its last turn ended for want of a free slot.
-    lacks_slots: bool,
 }
 
 struct Pending {
@@ -123,27 +88,12 @@ impl Dispatcher {
 }
 
 impl Machine {
-    /// Puts the line at `index` of a job in its lane.
-    pub(super) fn line_up(&mut self, key: JobKey, index: usize) {
-        let (id, elapsed) = (self.jobs[key].lines[index].id, self.elapsed);
-        self.lane_to_join(key, index).into_iter().for_each(|lane| lane.lines.push_back((key, id, elapsed)));
-    }
-
-    /// Gives a line the turn again that it had for a run which no worker took.
-    fn line_up_first(&mut self, key: JobKey, id: LineId) {
-        let (index, elapsed) = (self.jobs[key].lines.iter().rposition(|line| line.id == id), self.elapsed);
-        if let Some(lane) = index.and_then(|index| self.lane_to_join(key, index)) {
-            lane.lines.push_front((key, id, elapsed));
-            lane.hurried += 1;
-        }
-    }
-
-    /// The lane of a line that is not in it yet, to which the caller adds it.
-    fn lane_to_join(&mut self, key: JobKey, index: usize) -> Option<&mut Lane> {
+    /// Puts the line at `index` of a job in its lane with `join`, unless it is there.
+    pub(super) fn line_up(&mut self, key: JobKey, index: usize, join: impl FnOnce(&mut Lane, Place)) {
         let entry = &mut self.jobs[key];
         let (priority, line) = (entry.current().map_or(0, |job| job.priority), &mut entry.lines[index]);
         if std::mem::replace(&mut line.in_lane, true) {
-            return None;
+            return;
         }
         let group = self.dispatcher.groups.entry(line.terms().group.clone()).or_default();
         let lane = group.lanes.entry(LaneId::of(line, priority)).or_insert_with_key(|id| {
@@ -151,24 +101,20 @@ impl Machine {
             Lane::default()
         });
 
+        join(lane, Place { job: key, line: line.id, partition: entry.partition, since: self.elapsed });
         (self.dispatcher.due, self.dispatcher.lined_up) = (true, self.dispatcher.lined_up + 1);
-        Some(lane)
+    }
+
+    pub(super) fn is_crowded(&self) -> bool {
+        self.dispatcher.lined_up >= self.tuning.crowd
     }
 
     /// Fires some of the jobs whose turn is long in coming.
     pub(super) fn hurry_unfired(&mut self) {
-        let mut keys = Vec::new();
-        for lane in self.dispatcher.groups.values_mut().flat_map(|group| group.lanes.values_mut()) {
-            let is_flowing = lane.offered_at.is_some_and(|at| self.elapsed < at + FLOWING);
-            let patience = if is_flowing { LONGEST_UNFIRED } else { FLOWING };
-            while let Some(&(key, ..)) = lane.lines.get(lane.hurried).filter(|it| it.2 + patience <= self.elapsed)
-                && keys.len() < HURRIED_A_SWEEP
-            {
-                lane.hurried += 1;
-                keys.push(key);
-            }
-        }
-        for key in keys {
+        let (elapsed, lanes) =
+            (self.elapsed, self.dispatcher.groups.values_mut().flat_map(|group| group.lanes.values_mut()));
+        let keys = lanes.flat_map(|lane| std::iter::from_fn(move || lane.next_to_hurry(elapsed))).take(HURRIED_A_SWEEP);
+        for key in keys.collect::<Vec<_>>() {
             if self.jobs.get(key).is_some_and(|entry| entry.is_held_back && self.serves(entry.partition)) {
                 self.fire_in_turn(key);
             }
@@ -220,7 +166,7 @@ impl Machine {
             self.dispatcher.last_turn += 1;
             let (turn, lane) = (self.dispatcher.last_turn, self.lane(name, &id));
             lane.lacks_slots = lacks_slots;
-            if lane.lines.is_empty() {
+            if lane.places().is_empty() {
                 self.group(name).lanes.remove(&id);
             } else if has_moved {
                 lane.last_turn = turn;
@@ -246,9 +192,8 @@ impl Machine {
     /// Gives the lane's next line its turn. `place` is called with a run that needs a worker, and says whether it has
     /// offered it. Returns whether the turn was used, or nothing if the lane is empty.
     fn take_turn(&mut self, group: &Name, lane: &LaneId, place: impl FnOnce(&mut Self, RunId) -> bool) -> Option<bool> {
-        let own = self.lane(group, lane);
-        let (key, line, _) = own.lines.pop_front()?;
-        own.hurried = own.hurried.saturating_sub(1);
+        let is_crowded = self.is_crowded();
+        let Place { job: key, line, .. } = self.lane(group, lane).pop_front(is_crowded)?;
         self.dispatcher.lined_up -= 1;
         let Some(is_held_back) = self.jobs.get(key).map(|entry| entry.is_held_back) else { return Some(true) };
         let is_served = self.serves(self.jobs[key].partition);
@@ -385,7 +330,10 @@ impl Machine {
             if let Some(live) = self.runs.get(&run).filter(|live| live.phase == Phase::Offered(id)) {
                 let (key, line) = (live.job, live.open.line());
                 self.move_run(run, Phase::Waiting);
-                self.line_up_first(key, line);
+                // It keeps its turn, or its fire would grow old enough to be written.
+                if let Some(index) = self.jobs[key].lines.iter().rposition(|own| own.id == line) {
+                    self.line_up(key, index, Lane::push_front);
+                }
                 self.service(key);
             }
         }
@@ -398,34 +346,30 @@ impl Machine {
             return;
         }
         self.dispatcher.tidy_at = self.elapsed + TIDY;
-        let exists = |&(key, line, _): &(JobKey, LineId, _)| {
+        let exists = |&Place { job: key, line, .. }: &Place| {
             self.jobs.get(key).is_some_and(|entry| entry.find_line(line).is_some())
         };
         for group in self.dispatcher.groups.values_mut() {
             for lane in
                 group.lanes.values_mut().filter(|lane| lane.offered_at.is_none_or(|at| at + TIDY < self.elapsed))
             {
-                self.dispatcher.lined_up -= lane.lines.len();
-                lane.lines.retain(exists);
-                self.dispatcher.lined_up += lane.lines.len();
-                // Their runs may have misfired since.
-                lane.hurried = if lane.hurried >= lane.lines.len() { 0 } else { lane.hurried };
+                self.dispatcher.lined_up -= lane.keep_only(exists);
             }
-            group.lanes.retain(|_, lane| !lane.lines.is_empty());
+            group.lanes.retain(|_, lane| !lane.places().is_empty());
             group.new_lanes.clear();
         }
     }
 
     /// The kinds of run that wait for a worker which does not exist.
     pub(super) fn starved_lanes(&self) -> Vec<String> {
-        let waiting = |&(key, line, _): &(JobKey, LineId, _)| {
+        let waiting = |&Place { job: key, line, .. }: &Place| {
             let entry = self.jobs.get(key).filter(|entry| !entry.is_paused());
             entry?.find_line(line).filter(|line| line.queues().any(|queue| !queue.window.is_empty())).map(Line::terms)
         };
         let fleet = LazyCell::new(|| self.fleet.view());
         let unserved = self.dispatcher.lanes().filter(|(_, _, lane)| !lane.lacks_slots);
         let starved = unserved.filter_map(|(_, _, lane)| {
-            let job = lane.lines.iter().find_map(waiting)?;
+            let job = lane.places().iter().find_map(waiting)?;
             Some(fleet.lack(job)?.describe(job, false))
         });
         starved.map(|lack| format!("runs are waiting: {lack}")).take(MOST_PROBLEMS).collect()

@@ -10,6 +10,7 @@ use tickwheel_common::{
 use super::{
     Machine,
     entry::{Dirt, Entry, JobKey},
+    lane::Lane,
     line::{LEAST_WINDOW, Line},
     misfires::misfire_reason,
 };
@@ -72,17 +73,17 @@ impl Machine {
     /// Whether a due time becomes a run now. If not it stays in the wheel, where any number take no room, until the
     /// job's turn or its next commit.
     fn may_fire_now(&mut self, key: JobKey) -> bool {
-        let entry = &mut self.jobs[key];
+        let (is_crowded, entry) = (self.is_crowded(), &mut self.jobs[key]);
         let main = LineId::new(entry.state.revision, false);
         let Some(index) = entry.lines.iter().rposition(|line| line.id == main) else { return true };
         let (keeps_all, waiting) = (keeps_every_run(&entry.lines[index]), entry.lines[index].unstarted_due());
         // What `skip` and `replace` do to a run that is under way cannot wait.
-        if self.dispatcher.lined_up < self.tuning.crowd || !keeps_all && entry.under_way > 0 {
+        if !is_crowded || !keeps_all && entry.under_way > 0 {
             return !keeps_all || !matches!(entry.dirt, Dirt::Fired(_)) && waiting < LEAST_WINDOW as u64;
         }
         entry.is_held_back = true;
         if waiting == 0 {
-            self.line_up(key, index);
+            self.line_up(key, index, Lane::push_back);
         }
         false
     }

@@ -23,6 +23,7 @@ mod fleet_view;
 mod health;
 mod history;
 mod io;
+mod lane;
 mod leases;
 mod limits;
 mod line;
@@ -73,11 +74,8 @@ use crate::{Tuning, hash::HashMap};
 
 /// How often silent workers and unwritten fires are looked for.
 const SWEEP: Duration = Duration::from_millis(100);
-/// The jobs of a burst are woken in stretches of one partition each. Shorter ones would make many thin commits, and
-/// longer ones a single commit at a time, during which all but Redis would wait.
-const STRETCH: usize = 128;
-/// Few, so that the first runs of a burst start while the rest are still being woken.
-const STRETCHES_A_STEP: usize = 2;
+/// How many jobs one step wakes, so that the first runs of a burst start while the rest are still being fired.
+const WAKES_A_STEP: usize = 512;
 
 pub(crate) struct Machine {
     id: ProcessId,
@@ -99,9 +97,7 @@ pub(crate) struct Machine {
     names: HashMap<Name, JobKey>,
     /// Running attempts, a window of each job's waiting runs, and runs that are yet to be written.
     runs: HashMap<RunId, Box<Live>>,
-    /// By time and partition.
-    wakes: BTreeMap<(Timestamp, u8), Vec<JobKey>>,
-    woken_last: u8,
+    wakes: BTreeMap<Timestamp, Vec<JobKey>>,
     /// Jobs whose fire is not written yet, by the time to look at them again.
     unwritten: VecDeque<(Duration, JobKey)>,
 
@@ -130,7 +126,6 @@ impl Machine {
             names: HashMap::default(),
             runs: HashMap::default(),
             wakes: BTreeMap::new(),
-            woken_last: 0,
             unwritten: VecDeque::new(),
             fleet: Fleet::new(tuning.worker_timeout),
             dispatcher: Dispatcher::default(),
@@ -198,7 +193,7 @@ impl Machine {
 
     /// When to step again if no input comes first.
     pub fn wake_at(&self) -> Duration {
-        let job = self.wakes.first_key_value().map(|(&(time, _), _)| self.clock.elapsed_at(time));
+        let job = self.wakes.first_key_value().map(|(&time, _)| self.clock.elapsed_at(time));
         let commits = self.partitions.iter().flatten().filter_map(|partition| partition.next_commit_at());
         // At rest, the sweep comes with the next beacon.
         let has_work =
@@ -211,20 +206,17 @@ impl Machine {
     }
 
     fn wake_jobs(&mut self) {
-        let mut room = STRETCH * STRETCHES_A_STEP;
-        while room > 0
-            && let Some(first @ (time, _)) = self.wakes.keys().next().copied().filter(|(time, _)| *time <= self.now)
-        {
-            let mut later = self.wakes.range((time, self.woken_last.wrapping_add(1))..=(time, u8::MAX));
-            let place = later.next().map_or(first, |(&place, _)| place);
-            let mut left = self.wakes.remove(&place).unwrap_or_default();
-            let stretch = left.split_off(left.len().saturating_sub(STRETCH));
-            self.wakes.extend((!left.is_empty()).then_some((place, left)));
-            (room, self.woken_last) = (room.saturating_sub(stretch.len().max(1)), place.1);
-            for key in stretch {
-                if self.jobs.get_mut(key).is_some_and(|entry| entry.wake_at.take_if(|at| *at == time).is_some()) {
-                    self.service(key);
-                }
+        for _ in 0..WAKES_A_STEP {
+            let Some(mut first) = self.wakes.first_entry().filter(|first| *first.key() <= self.now) else { return };
+            let (time, key) = (*first.key(), first.get_mut().pop());
+            if first.get().is_empty() {
+                first.remove();
+            }
+            if let Some(key) = key
+                && let Some(entry) = self.jobs.get_mut(key)
+                && entry.wake_at.take_if(|at| *at == time).is_some()
+            {
+                self.service(key);
             }
         }
     }
@@ -234,7 +226,7 @@ impl Machine {
         let entry = &mut self.jobs[key];
         if entry.wake_at.is_none_or(|at| time < at) {
             entry.wake_at = Some(time);
-            self.wakes.entry((time, entry.partition)).or_default().push(key);
+            self.wakes.entry(time).or_default().push(key);
         }
     }
 

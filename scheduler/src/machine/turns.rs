@@ -9,6 +9,7 @@ use tickwheel_common::{
 use super::{
     Machine,
     entry::{Entry, JobKey},
+    lane::Lane,
     limits::Gate,
     line::Line,
 };
@@ -73,7 +74,7 @@ impl Machine {
             look_again.into_iter().for_each(|time| self.wake(key, time));
             let (entry, line) = (&self.jobs[key], &self.jobs[key].lines[index]);
             match (is_ready && !line.in_lane).then(|| self.line_gate(entry, line, entry.under_way)) {
-                Some(Gate::Open) => self.line_up(key, index),
+                Some(Gate::Open) => self.line_up(key, index, Lane::push_back),
                 Some(Gate::ShutUntil(time)) => self.wake(key, time),
                 Some(Gate::Shut) | None => {}
             }
