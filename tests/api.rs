@@ -94,3 +94,18 @@ async fn jobs_come_in_pages_and_runs_newest_first() {
     assert_eq!(field(scheduler.get("runs?state=failed").await, "job"), ["job-3", "job-1"]);
     assert_eq!(field(scheduler.get(&format!("runs?since={}", runs[3].scheduled_at)).await, "job"), ["job-4", "job-3"]);
 }
+
+#[tokio::test]
+async fn a_page_of_jobs_is_whole_even_if_one_partition_has_them_all() {
+    let cluster = Cluster::start().await;
+    let scheduler = cluster.scheduler(&[]).await;
+    let names = (0..).map(|index| format!("job-{index:05}"));
+    let is_crowded = |name: &String| name.parse::<tickwheel_common::Name>().unwrap().partition(16) == 3;
+    let names: Vec<_> = names.filter(is_crowded).take(120).chain(["last".to_owned()]).collect();
+    let jobs: serde_json::Map<_, _> = names.iter().map(|name| (name.clone(), json!({ "shell": "true" }))).collect();
+    scheduler.call::<Value>(Method::POST, "apply", json!({ "jobs": jobs })).await;
+    for (query, expected) in [("limit=100".to_owned(), &names[..100]), (format!("after={}", names[9]), &names[10..])] {
+        let page: Vec<Value> = scheduler.get(&format!("jobs?{query}")).await;
+        assert_eq!(Vec::from_iter(page.iter().map(|job| job["name"].as_str().unwrap())), expected);
+    }
+}

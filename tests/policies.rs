@@ -160,7 +160,7 @@ async fn history_stays_in_its_budget_and_failures_outlast_successes() {
     let failed = scheduler.start("job", json!({ "handler": "work", "params": { "fail": 1 } })).await;
     scheduler.ended(failed).await;
     for _ in 0..300 {
-        scheduler.trigger("job", json!("x".repeat(10_000))).await;
+        scheduler.trigger("job", json!(incompressible(10_000))).await;
     }
     until("every result", async || scheduler.job("job").await.totals.succeeded == 300).await;
     let runs = scheduler.runs("job").await;

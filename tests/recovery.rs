@@ -121,7 +121,7 @@ async fn what_history_has_dropped_is_not_backfilled_and_why_says_so() {
     let due = worker.started(2).await[1].scheduled_at;
     scheduler.put("flood", json!({ "handler": "work" })).await;
     while scheduler.why("job", due).await.cause != Cause::Forgotten {
-        scheduler.ended(scheduler.trigger("flood", json!("x".repeat(60_000))).await).await;
+        scheduler.ended(scheduler.trigger("flood", json!(incompressible(60_000))).await).await;
     }
     let counts: Value = scheduler.call(Method::POST, "jobs/job/backfill", json!({ "from": due, "to": due })).await;
     assert_eq!([&counts["queued"], &counts["forgotten"]], [0, 1]);

@@ -172,3 +172,18 @@ async fn the_worker_library_builds_without_redis_or_the_http_server() {
         assert!(!crates.lines().any(|line| line.starts_with(unwanted)), "the worker needs {unwanted}");
     }
 }
+
+#[tokio::test]
+async fn groups_that_share_a_worker_take_turns_at_it() {
+    let cluster = Cluster::start().await;
+    let scheduler = cluster.scheduler(&["--partitions", "1"]).await;
+    for group in ["north", "south"] {
+        scheduler.put(group, json!({ "handler": "work", "group": group })).await;
+        for _ in 0..30 {
+            scheduler.trigger(group, Value::Null).await;
+        }
+    }
+    let worker = Recorder::around(cluster.library_worker().group("north").group("south").slots(1));
+    let north = worker.started(30).await[..30].iter().filter(|start| start.job == "north").count();
+    assert!((10..=20).contains(&north), "north had {north} of the first 30 starts");
+}

@@ -29,6 +29,9 @@ use crate::{
 };
 
 const RETRY_DELAY: Duration = Duration::from_millis(20);
+/// Tokio's timers are up to this late. After a rest, the thread itself sleeps the last of the way to a due time.
+const TIMER_SLACK: Duration = Duration::from_millis(2);
+const REST_BEFORE_EXACT_SLEEP: Duration = Duration::from_millis(10);
 /// `WAIT` holds up its connection, so partitions that wait for replicas are spread over this many. In a cluster each
 /// reaches every shard, so fewer do.
 const LANES: usize = 16;
@@ -156,11 +159,13 @@ impl Engine {
             if wake_at <= Instant::now() {
                 tokio::task::yield_now().await;
             } else {
-                sleep.as_mut().reset(wake_at);
+                let is_due_time = self.machine.next_due_at().is_some_and(|due| self.began + due == wake_at);
+                let is_exact = is_due_time && Instant::now() + REST_BEFORE_EXACT_SLEEP < wake_at;
+                sleep.as_mut().reset(if is_exact { wake_at - TIMER_SLACK } else { wake_at });
                 tokio::select! {
                     Some(message) = messages.next() => self.on_message(&message, &beacons),
                     Some(call) = self.calls.recv() => self.on_call(call)?,
-                    () = &mut sleep => {}
+                    () = &mut sleep => if is_exact { std::thread::sleep(wake_at - Instant::now()) },
                 }
             }
             // All that has arrived is handled before the next step. That makes the batches, and it means that no

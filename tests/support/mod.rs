@@ -113,3 +113,8 @@ pub fn assert_accounted(runs: &[Run], step: Span) {
         assert_eq!(pair[0].1 + step, pair[1].0, "a due time is lost or repeated: {runs:#?}");
     }
 }
+
+/// Text that takes its full length in history.
+pub fn incompressible(length: usize) -> String {
+    rand::distr::SampleString::sample_string(&rand::distr::Alphanumeric, &mut rand::rng(), length)
+}

@@ -8,7 +8,7 @@ use tickwheel_common::{Name, Span, job::JobSpec, schedule::Interval};
 
 use super::{
     finish, handled_by, median_ms,
-    meter::{CpuMeter, memory_mib},
+    meter::{CpuMeter, memory_mib, peak_mib},
     node::now_ms,
     rig::{Rig, wait_for},
     rounded, seconds_for, sleep_until,
@@ -17,7 +17,7 @@ use super::{
 /// By then a job that was used has left the scheduler's memory.
 const SETTLING: Duration = Duration::from_secs(5);
 
-/// A job on each day, two to twenty-two hours from now.
+/// A job on each day, two to twenty-three hours from now.
 fn daily_cron(index: u32) -> String {
     let hour = (now_ms() as u64 / 3_600_000 % 24) as u32;
     let minute = (hour * 60 + 180 + index % 1200) % 1440;
@@ -62,6 +62,7 @@ pub async fn jobs(rig: &mut Rig, n: u32, seconds: u64) -> Result<Value> {
         "inbox_s": inbox,
         "page_ms": pages,
         "at_rest": at_rest,
+    "peak_mib": peak_mib(&rig.processes()),
         "takeover_s": takeover(rig).await?,
     }))
 }

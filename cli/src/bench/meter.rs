@@ -21,10 +21,19 @@ fn numbers(text: &str) -> impl Iterator<Item = f64> {
     text.split_whitespace().map(|word| word.parse().unwrap_or(0.0))
 }
 
+fn mib(processes: &[(String, u32)], file: &str, label: &str) -> Figures {
+    let kib = total(processes, file, |text| numbers(text.split_once(label)?.1).next());
+    kib.into_iter().map(|(name, kib)| (name, (kib / 102.4).round() / 10.0)).collect()
+}
+
 /// The proportional set size, which counts shared pages once.
 pub fn memory_mib(processes: &[(String, u32)]) -> Figures {
-    let kib = total(processes, "smaps_rollup", |text| numbers(text.split_once("\nPss:")?.1).next());
-    kib.into_iter().map(|(name, kib)| (name, (kib / 1024.0).round())).collect()
+    mib(processes, "smaps_rollup", "\nPss:")
+}
+
+/// The most that each has had resident.
+pub fn peak_mib(processes: &[(String, u32)]) -> Figures {
+    mib(processes, "status", "\nVmHWM:")
 }
 
 pub struct CpuMeter {

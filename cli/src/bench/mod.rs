@@ -25,7 +25,7 @@ use tickwheel_common::{
 use tokio_util::sync::CancellationToken;
 
 use self::{
-    meter::{CpuMeter, memory_mib},
+    meter::{CpuMeter, memory_mib, peak_mib},
     node::{Fire, now_ms},
     rig::{Rig, wait_for},
 };
@@ -173,15 +173,14 @@ async fn drain(rig: &mut Rig, n: u32, due: i64) -> Result<Value> {
     let meter = CpuMeter::start(&rig.processes());
     // A shortfall shows in the share that fired.
     wait_for(Duration::from_secs(90), async || Ok(rig.nodes[0].ask::<u32>("count").await? >= n)).await?;
-    let cores = meter.cores(&rig.processes());
+    let (cores, peak) = (meter.cores(&rig.processes()), peak_mib(&rig.processes()));
     // Time for any duplicate to start.
     tokio::time::sleep(Duration::from_secs(1)).await;
     let (fires, counts) = finish(rig).await?;
     let seconds = (fires.iter().map(|fire| fire.2).reduce(f64::max).context("no job fired")? - due as f64) / 1e3;
     let summary = summary(&fires, n.into());
     let distinct = fires.len() as f64 - summary["duplicates"].as_f64().unwrap_or_default();
-    let rate =
-        json!({ "drain_s": rounded(seconds, 3), "fires_per_s": (distinct / seconds).round() as u64, "cores": cores });
+    let rate = json!({ "drain_s": rounded(seconds, 3), "fires_per_s": (distinct / seconds).round() as u64, "cores": cores, "peak_mib": peak });
     Ok([summary, counts].into_iter().fold(rate, merged))
 }
 

@@ -55,3 +55,12 @@ fn other_spellings_are_the_same_job() {
     let other = r#"{"params_json":"{\"b\": 2, \"a\": 1}","zone":"asia/tokyo","overlap":"Skip","every":"1m 30s","rate":"5 per minute","env":{"N":1},"shell":"a\r\nb"}"#;
     assert_eq!(Job::from_json(clean.as_bytes()), Job::from_json(format!("\u{feff}{other}").as_bytes()));
 }
+
+#[test]
+fn jobs_that_differ_only_in_their_params_share_the_rest_and_stay_apart() {
+    let job = |id: u32| Job::from_json(format!(r#"{{"params": {{"id": {id}}}, "shell": "true"}}"#).as_bytes()).unwrap();
+    let (first, second) = (job(1), job(2));
+    assert!(std::ptr::eq(&*first, &*second) && first != second);
+    assert_eq!(second.source(), r#"{"shell":"true","params":{"id":2}}"#);
+    assert_eq!((second.size(), second.spec().params), (second.source().len(), second.params));
+}

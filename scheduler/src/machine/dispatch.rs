@@ -17,7 +17,6 @@ use tickwheel_common::{
 use super::{
     Audience, Demand, Machine, Output,
     entry::{JobKey, Phase},
-    fleet::MOST_IN_AN_OFFER,
     lane::{Lane, LaneId, Place},
     line::Line,
 };
@@ -30,6 +29,8 @@ const DIRECT_SPELL: Duration = Duration::from_secs(1);
 const HURRIED_A_SWEEP: usize = 1024;
 /// How many routed tasks in a row may wait for their own worker before a lane's turn ends.
 const MOST_MISSES: usize = 64;
+/// However many slots a group has, more runs than this on offer could not be answered in time.
+const MOST_UNANSWERED: u32 = 4096;
 const TIDY: Duration = Duration::from_secs(10);
 const MOST_PROBLEMS: usize = 20;
 
@@ -52,7 +53,8 @@ struct Group {
     lanes: HashMap<LaneId, Lane>,
     /// Lanes that were made while the group was being served.
     new_lanes: Vec<LaneId>,
-    /// Runs in unanswered offers to the queue.
+    /// Runs in unanswered offers, and in those of them that went to the queue.
+    unanswered: u32,
     queued: u32,
     direct_until: Duration,
     last_offer: u64,
@@ -134,7 +136,7 @@ impl Machine {
             return;
         }
         let (elapsed, groups) = (self.elapsed, &mut self.dispatcher.groups);
-        groups.retain(|_, group| !group.lanes.is_empty() || group.queued > 0 || elapsed < group.direct_until);
+        groups.retain(|_, group| !group.lanes.is_empty() || group.unanswered > 0 || elapsed < group.direct_until);
         let waiting = groups.iter().filter(|(_, group)| !group.lanes.is_empty());
         // Groups that share workers take turns at them.
         let mut waiting = Vec::from_iter(waiting.map(|(name, group)| (group.last_offer, name.clone())));
@@ -160,7 +162,8 @@ impl Machine {
             let group = self.group(name);
             turns.extend(group.new_lanes.drain(..).map(|id| (id.priority, Reverse(group.lanes[&id].last_turn), id)));
             let Some((priority, _, id)) = turns.pop() else { return };
-            let has_moved = !self.is_outranked(name, &id)
+            let has_moved = self.group(name).unanswered < MOST_UNANSWERED
+                && !self.is_outranked(name, &id)
                 && if id.routed { self.offer_routed(name, &id) } else { self.offer(name, &id) };
             let lacks_slots = self.has_room(name, &id) == Some(false);
             self.dispatcher.last_turn += 1;
@@ -246,7 +249,7 @@ impl Machine {
         // A route that did not know of every worker would choose another.
         while self.fleet.is_complete(self.elapsed)
             && misses < MOST_MISSES
-            && turns < MOST_IN_AN_OFFER
+            && turns < MOST_UNANSWERED
             && self.has_room(group, lane) == Some(true)
         {
             let place = |machine: &mut Self, run| {
@@ -268,7 +271,7 @@ impl Machine {
         }
         // A line that misses lines up again, which is no news.
         self.dispatcher.due = was_due || turns > 0;
-        turns == MOST_IN_AN_OFFER
+        turns == MOST_UNANSWERED
     }
 
     fn count_offered(&mut self, run: RunId, worker: ProcessId) {
@@ -285,7 +288,8 @@ impl Machine {
             return;
         }
         self.lane(group, lane).offered_at = Some(self.elapsed);
-        self.group(group).last_offer = id;
+        let own = self.group(group);
+        (own.last_offer, own.unanswered) = (id, own.unanswered + runs.len() as u32);
         self.dispatcher
             .offers
             .insert(id, Pending { sent_at: self.elapsed, group: group.clone(), worker, runs: runs.clone() });
@@ -316,6 +320,7 @@ impl Machine {
     fn close_offer(&mut self, id: u64, let_down: bool) {
         let Some(offer) = self.dispatcher.offers.remove(&id) else { return };
         let direct_until = self.elapsed + DIRECT_SPELL;
+        self.group(&offer.group).unanswered -= offer.runs.len() as u32;
         match offer.worker {
             Some(worker) => self.fleet.add_offered(worker, -(offer.runs.len() as i32)),
             None => {

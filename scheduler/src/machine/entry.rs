@@ -40,7 +40,8 @@ pub(super) struct Entry {
     pub under_way: u32,
     pub last_granted: Option<RunId>,
 
-    pub wake_at: Option<Timestamp>,
+    /// [`Timestamp::MAX`] is never.
+    pub wake_at: Timestamp,
     /// A due time has passed, and waits in the wheel for the job's turn.
     pub is_held_back: bool,
     pub listed_hungry: bool,
@@ -55,6 +56,9 @@ pub(super) struct Entry {
     /// What each [`Index`] in Redis has for the job.
     pub stored_scores: [Option<Timestamp>; 2],
 }
+
+// A million jobs that are due together fit in a GiB.
+const _: () = assert!(size_of::<Entry>() <= 640);
 
 /// Whether memory is ahead of Redis. All of a job's changes go into the same commit.
 #[derive(Clone, Copy, PartialEq)]
@@ -90,7 +94,7 @@ impl Entry {
             state,
             under_way: 0,
             last_granted: None,
-            wake_at: None,
+            wake_at: Timestamp::MAX,
             is_held_back: false,
             listed_hungry: false,
             listed_idle: false,

@@ -93,7 +93,7 @@ impl Machine {
             let entry = &self.jobs[key];
             // The usual case, which spares a cache miss on the definition.
             let mut dues = entry.progress.iter().filter_map(|progress| progress.due);
-            if dues.all(|due| due > self.now && entry.wake_at.is_some_and(|at| at <= due)) {
+            if dues.all(|due| due > self.now && entry.wake_at <= due) {
                 return;
             }
             let Some(record) = entry.record.as_ref().filter(|record| !record.is_paused()) else { return };

@@ -22,7 +22,7 @@ const CUT_OFF_AFTER: Duration = Duration::from_secs(2);
 /// Every live worker has answered a roll call by then.
 const ROLL_CALL: Duration = Duration::from_millis(300);
 const FORGET_AFTER: Duration = Duration::from_secs(60);
-pub(super) const MOST_IN_AN_OFFER: u32 = 512;
+const MOST_IN_AN_OFFER: u32 = 512;
 
 pub(super) struct Fleet {
     timeout: Duration,

@@ -149,7 +149,9 @@ impl Machine {
                 self.leases.survey_now();
             }
             self.dispatcher.due = true;
-            self.peers.heard.insert(beacon.replica, (self.elapsed, beacon));
+            if self.peers.heard.insert(beacon.replica, (self.elapsed, beacon)).is_none() {
+                self.on_company();
+            }
         } else if self.fleet.on_echo(beacon.sent_at, self.elapsed) {
             self.call_roll();
             self.leases.survey_now();

@@ -85,6 +85,19 @@ impl Machine {
         next_multiple(self.elapsed, self.survey_period() * 3)
     }
 
+    /// A lone replica at rest has no lease to watch and no use for the exact time, so it wakes only to renew.
+    fn next_survey(&self) -> Duration {
+        let is_alone = self.peers.is_alone() && self.partitions.iter().all(Option::is_some);
+        match is_alone && self.next_due_at().is_none_or(|due| due > self.elapsed + self.tuning.lease) {
+            true => self.next_renewal(),
+            false => next_multiple(self.elapsed, self.survey_period()),
+        }
+    }
+
+    pub(super) fn on_company(&mut self) {
+        self.leases.survey_at = self.leases.survey_at.min(self.next_survey());
+    }
+
     /// A replica that cannot hear workers or tell the time leaves the work to one that can.
     fn is_willing(&self) -> bool {
         !self.leases.stopping && !self.clock.distrusted && self.fleet.is_listening(self.elapsed)
@@ -102,9 +115,7 @@ impl Machine {
         }
         if self.leases.survey_at().is_some_and(|at| at <= self.elapsed) {
             self.leases.surveying = true;
-            let is_watching = self.partitions.iter().any(Option::is_none) || !self.peers.is_alone();
-            self.leases.survey_at =
-                if is_watching { next_multiple(self.elapsed, self.survey_period()) } else { self.next_renewal() };
+            self.leases.survey_at = self.next_survey();
             let others =
                 self.partitions.iter().enumerate().filter(|(_, held)| held.is_none()).map(|(number, _)| number as u8);
             // Less than a lease, so that the survivors agree on their new shares before the leases are free.

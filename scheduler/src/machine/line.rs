@@ -28,7 +28,7 @@ pub(super) fn grown_window(capacity: usize, items: u64, weight: u64) -> usize {
 pub(super) struct Queue {
     /// The runs that can be offered.
     pub window: VecDeque<Position>,
-    pub capacity: usize,
+    capacity: u16,
     /// The window has every waiting run before this position. `None` means all of them.
     pub horizon: Option<Position>,
     pub in_turns: bool,
@@ -37,11 +37,19 @@ pub(super) struct Queue {
 impl Queue {
     fn new(may_be_stored: bool) -> Self {
         let horizon = may_be_stored.then_some(Position::FIRST);
-        Self { window: VecDeque::new(), capacity: LEAST_WINDOW, horizon, in_turns: false }
+        Self { window: VecDeque::new(), capacity: LEAST_WINDOW as u16, horizon, in_turns: false }
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.capacity.into()
+    }
+
+    pub fn grow(&mut self, stored: Backlog) {
+        self.capacity = grown_window(self.capacity(), stored.runs, stored.weight) as u16;
     }
 
     pub fn is_hungry(&self) -> bool {
-        self.horizon.is_some() && self.window.len() <= self.capacity / 4
+        self.horizon.is_some() && self.window.len() <= self.capacity() / 4
     }
 }
 

@@ -10,7 +10,6 @@ use tickwheel_common::{Span, run::RunState};
 use super::{
     Fence, Found, Index, Load, Loaded, Machine, Operation, Output, Page, PageRequest, Scan, Snapshot,
     entry::{Dirt, Entry, JobKey, Live, Phase, Stored},
-    line::grown_window,
     partition::Io,
     tasks::Tasks,
 };
@@ -96,9 +95,9 @@ impl Machine {
                     };
                     let queue = line.queue(key);
                     if queue.window.is_empty() && from != Position::FIRST {
-                        queue.capacity = grown_window(queue.capacity, stored.runs, stored.weight);
+                        queue.grow(stored);
                     }
-                    let count = queue.capacity - queue.window.len();
+                    let count = queue.capacity() - queue.window.len();
                     runs += count.min(stored.runs as usize + 1);
                     load.pages.push(PageRequest { job: entry.name.clone(), line: id, queue: key, from, count });
                 }

@@ -191,14 +191,17 @@ impl Machine {
         std::mem::take(&mut self.outputs)
     }
 
+    pub fn next_due_at(&self) -> Option<Duration> {
+        self.wakes.first_key_value().map(|(&time, _)| self.clock.elapsed_at(time))
+    }
+
     /// When to step again if no input comes first.
     pub fn wake_at(&self) -> Duration {
-        let job = self.wakes.first_key_value().map(|(&time, _)| self.clock.elapsed_at(time));
         let commits = self.partitions.iter().flatten().filter_map(|partition| partition.next_commit_at());
         // At rest, the sweep comes with the next beacon.
         let has_work =
             self.roll_call || !self.runs.is_empty() || !self.unwritten.is_empty() || self.dispatcher.lined_up > 0;
-        [job, self.leases.survey_at(), self.dispatcher.wake_at(), has_work.then_some(self.sweep_at)]
+        [self.next_due_at(), self.leases.survey_at(), self.dispatcher.wake_at(), has_work.then_some(self.sweep_at)]
             .into_iter()
             .flatten()
             .chain(commits)
@@ -214,8 +217,9 @@ impl Machine {
             }
             if let Some(key) = key
                 && let Some(entry) = self.jobs.get_mut(key)
-                && entry.wake_at.take_if(|at| *at == time).is_some()
+                && entry.wake_at == time
             {
+                entry.wake_at = Timestamp::MAX;
                 self.service(key);
             }
         }
@@ -224,8 +228,8 @@ impl Machine {
     /// Has [`service`](Self::service) called for a job no later than `time`.
     fn wake(&mut self, key: JobKey, time: Timestamp) {
         let entry = &mut self.jobs[key];
-        if entry.wake_at.is_none_or(|at| time < at) {
-            entry.wake_at = Some(time);
+        if time < entry.wake_at {
+            entry.wake_at = time;
             self.wakes.entry(time).or_default().push(key);
         }
     }

@@ -142,7 +142,7 @@ impl Machine {
             } else if phase == Phase::Waiting {
                 queue.window.insert(queue.window.partition_point(|&earlier| earlier < position), position);
                 crowded_out =
-                    queue.window.back().copied().filter(|last| queue.window.len() > queue.capacity && last.order > 0);
+                    queue.window.back().copied().filter(|last| queue.window.len() > queue.capacity() && last.order > 0);
                 queue.horizon = crowded_out.or(queue.horizon);
             }
         }
