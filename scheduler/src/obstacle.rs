@@ -1,5 +1,7 @@
 //! What keeps a run from starting.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 use tickwheel_common::{
     action::Capability,
@@ -42,6 +44,10 @@ impl Obstacle {
 
     /// In the words for a run of `job` that it holds up now or, with `past`, did.
     pub fn describe(&self, job: &Job, past: bool) -> String {
+        fmt::from_fn(|out| self.write_words(out, job, past)).to_string()
+    }
+
+    pub fn write_words(&self, out: &mut impl fmt::Write, job: &Job, past: bool) -> fmt::Result {
         let (group, needs) = (&job.group, job.action.capability());
         let (is, can, has) = if past { ("was", "could", "had") } else { ("is", "can", "has") };
         let named = job.worker.as_ref().map(|name| format!(" named {name}")).unwrap_or_default();
@@ -53,14 +59,14 @@ impl Obstacle {
             Capability::Handler(_) => "; start one that has it".to_owned(),
         };
         match self {
-            Self::Outage => format!("no scheduler {is} firing, in an outage"),
-            Self::Paused(reason) => reason.clone(),
-            Self::Overlap(Some(run)) => format!("run {run} {has} not ended, and overlap is {}", job.overlap),
-            Self::Overlap(None) => format!("an earlier run {has} not ended, and overlap is {}", job.overlap),
-            Self::Limit => format!("the job {is} at its limit of {}", limits_in_words(job)),
-            Self::NoWorker => format!("no worker{named} {is} in group {group} to run {needs}{fix}"),
-            Self::NoHandler => format!("no worker{named} in group {group} {can} run {needs}{fix}"),
-            Self::Slots => format!("every slot in group {group} {is} busy"),
+            Self::Outage => write!(out, "no scheduler {is} firing, in an outage"),
+            Self::Paused(reason) => out.write_str(reason),
+            Self::Overlap(Some(run)) => write!(out, "run {run} {has} not ended, and overlap is {}", job.overlap),
+            Self::Overlap(None) => write!(out, "an earlier run {has} not ended, and overlap is {}", job.overlap),
+            Self::Limit => write!(out, "the job {is} at its limit of {}", limits_in_words(job)),
+            Self::NoWorker => write!(out, "no worker{named} {is} in group {group} to run {needs}{fix}"),
+            Self::NoHandler => write!(out, "no worker{named} in group {group} {can} run {needs}{fix}"),
+            Self::Slots => write!(out, "every slot in group {group} {is} busy"),
         }
     }
 }

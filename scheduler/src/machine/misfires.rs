@@ -1,5 +1,7 @@
 //! Runs of a schedule that wait too long for their first attempt, and why they did.
 
+use std::fmt::Write;
+
 use tickwheel_common::{
     Span, Timestamp,
     job::{Job, Misfire, Overlap},
@@ -15,8 +17,12 @@ use super::{
 use crate::obstacle::Obstacle;
 
 pub(super) fn misfire_reason(job: &Job, obstacle: &Obstacle) -> (Cause, String) {
-    let (limit, policy, why) = (job.misfire_after, job.misfire, obstacle.describe(job, true));
-    (obstacle.cause(), format!("over {limit} late (misfire is {policy}), as {why}"))
+    // Under overload there is one for each run, so it is allocated once.
+    let mut reason = String::with_capacity(128);
+    write!(reason, "over {} late (misfire is {}), as ", job.misfire_after, job.misfire)
+        .and_then(|()| obstacle.write_words(&mut reason, job, true))
+        .expect("a string takes any text");
+    (obstacle.cause(), reason)
 }
 
 /// The time after which the run is late, if it can be.
