@@ -17,6 +17,7 @@ use tickwheel_common::{
 use super::{
     Audience, Demand, Machine, Output,
     entry::{JobKey, Phase},
+    fleet::Worker,
     lane::{Lane, LaneId, Place},
     line::Line,
 };
@@ -178,18 +179,20 @@ impl Machine {
         }
     }
 
+    pub(super) fn workers_of(&self, group: &Name, lane: &LaneId) -> impl Iterator<Item = (ProcessId, &Worker)> {
+        self.fleet.members(group, lane.worker.as_ref()).filter(|(_, worker)| worker.can_run(&lane.needs))
+    }
+
     /// Whether any of a lane's workers has a free slot, if it has workers.
     fn has_room(&self, group: &Name, lane: &LaneId) -> Option<bool> {
-        let able = self.fleet.members(group, lane.worker.as_ref()).filter(|(_, worker)| worker.can_run(&lane.needs));
-        let mut rooms = able.map(|(_, worker)| worker.credit(self.elapsed) > 0);
+        let mut rooms = self.workers_of(group, lane).map(|(_, worker)| worker.credit(self.elapsed) > 0);
         Some(rooms.next()? || rooms.any(|has_room| has_room))
     }
 
     /// Whether a peer has work of a higher priority for every slot that the lane could use.
     fn is_outranked(&self, group: &Name, lane: &LaneId) -> bool {
         let mut higher = self.peers.demand().filter(|other| other.priority > lane.priority && other.group == *group);
-        let able = || self.fleet.members(group, lane.worker.as_ref()).filter(|(_, worker)| worker.can_run(&lane.needs));
-        higher.any(|other| able().all(|(_, worker)| worker.can_run(&other.needs)))
+        higher.any(|other| self.workers_of(group, lane).all(|(_, worker)| worker.can_run(&other.needs)))
     }
 
     /// Gives the lane's next line its turn. `place` is called with a run that needs a worker, and says whether it has
@@ -245,7 +248,7 @@ impl Machine {
     /// Offers tasks to the workers that their routes choose. Returns whether it did all it could in one turn.
     fn offer_routed(&mut self, group: &Name, lane: &LaneId) -> bool {
         let (mut offers, mut misses, mut turns) = (BTreeMap::<ProcessId, (u64, Vec<RunId>)>::new(), 0, 0);
-        let was_due = self.dispatcher.due;
+        let (was_due, mut candidates) = (self.dispatcher.due, None);
         // A route that did not know of every worker would choose another.
         while self.fleet.is_complete(self.elapsed)
             && misses < MOST_MISSES
@@ -253,7 +256,8 @@ impl Machine {
             && self.has_room(group, lane) == Some(true)
         {
             let place = |machine: &mut Self, run| {
-                let Some(worker) = machine.route(run) else { return false };
+                let candidates = candidates.get_or_insert_with(|| machine.candidates(group, lane));
+                let Some(worker) = machine.route(run, candidates) else { return false };
                 let (id, runs) = offers.entry(worker).or_insert_with(|| {
                     machine.dispatcher.last_offer += 1;
                     (machine.dispatcher.last_offer, Vec::new())
