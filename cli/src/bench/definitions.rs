@@ -62,7 +62,7 @@ pub async fn jobs(rig: &mut Rig, n: u32, seconds: u64) -> Result<Value> {
         "inbox_s": inbox,
         "page_ms": pages,
         "at_rest": at_rest,
-    "peak_mib": peak_mib(&rig.processes()),
+        "peak_mib": peak_mib(&rig.processes()),
         "takeover_s": takeover(rig).await?,
     }))
 }

@@ -103,7 +103,6 @@ impl Machine {
             group.new_lanes.push(id.clone());
             Lane::default()
         });
-
         join(lane, Place { job: key, line: line.id, partition: entry.partition, since: self.elapsed });
         (self.dispatcher.due, self.dispatcher.lined_up) = (true, self.dispatcher.lined_up + 1);
     }
@@ -180,7 +179,7 @@ impl Machine {
     }
 
     pub(super) fn workers_of(&self, group: &Name, lane: &LaneId) -> impl Iterator<Item = (ProcessId, &Worker)> {
-        self.fleet.members(group, lane.worker.as_ref()).filter(|(_, worker)| worker.can_run(&lane.needs))
+        self.fleet.members_for(group, lane.worker.as_ref(), lane.needs.clone())
     }
 
     /// Whether any of a lane's workers has a free slot, if it has workers.

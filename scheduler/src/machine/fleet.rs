@@ -191,8 +191,16 @@ impl Fleet {
 
     /// The workers that could run `job` if they had a slot.
     pub fn able(&self, job: &Job) -> impl Iterator<Item = (ProcessId, &Worker)> + Clone + use<'_> {
-        let needs = job.action.capability();
-        self.members(&job.group, job.worker.as_ref()).filter(move |(_, worker)| worker.can_run(&needs))
+        self.members_for(&job.group, job.worker.as_ref(), job.action.capability())
+    }
+
+    pub fn members_for(
+        &self,
+        group: &Name,
+        named: Option<&SmolStr>,
+        needs: Capability,
+    ) -> impl Iterator<Item = (ProcessId, &Worker)> + Clone + use<'_> {
+        self.members(group, named).filter(move |(_, worker)| worker.can_run(&needs))
     }
 
     /// Whether every live worker has had time to be heard.
