@@ -217,6 +217,16 @@ pub(crate) struct OpenRun {
     pub stop: Option<(Cause, String)>,
     /// The jobs whose runs have led to it, one triggering the next.
     pub ancestors: Vec<Name>,
+    pub gap: Option<Gap>,
+}
+
+/// Missed due times that were filed with a run's grant, while their job's state was left for the run's end. A holder
+/// that takes over in between adds them to it.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Gap {
+    /// In [`Tier::Frequent`].
+    pub chunk: ChunkId,
+    pub count: u64,
 }
 
 /// Which task of which run something is.
@@ -252,6 +262,7 @@ impl OpenRun {
             tenant: None,
             stop: None,
             ancestors: Vec::new(),
+            gap: None,
         }
     }
 

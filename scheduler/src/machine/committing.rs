@@ -39,7 +39,7 @@ impl Machine {
         }
     }
 
-    /// Lets a job's fire wait for its grant.
+    /// Lets a job's fire wait for its grant, or its state for a result.
     pub(super) fn write_eventually(&mut self, key: JobKey) {
         if self.jobs[key].dirt == Dirt::Clean {
             self.jobs[key].dirt = Dirt::Fired(self.elapsed);
@@ -62,7 +62,7 @@ impl Machine {
         turn_key_generations(self.partition(number), now);
         let dirty = std::mem::take(&mut self.partition(number).dirty);
         for &key in &dirty {
-            self.write_runs(key, &mut filing);
+            let state_waits = self.write_runs(key, &mut filing);
             if self.jobs[key].lines.iter().any(|line| line.stored.unstarted_due > 0) {
                 self.note_obstacle(key);
             }
@@ -71,6 +71,10 @@ impl Machine {
             generation.count += self.jobs[key].write_timers(&mut partition.writes, generation.second);
             self.jobs[key].write_starts(&mut partition.writes);
             write_job(&mut self.jobs[key], &mut partition.writes);
+            if state_waits {
+                self.jobs[key].state_changed = true;
+                self.write_eventually(key);
+            }
         }
         let (elapsed, renewal) = (self.elapsed, self.next_renewal());
         let partition = self.partition(number);
@@ -90,10 +94,13 @@ impl Machine {
         dirty.into_iter().for_each(|key| self.service(key));
     }
 
-    fn write_runs(&mut self, key: JobKey, filing: &mut Filing) {
+    /// Returns whether a run carries a [`Gap`](crate::record::Gap), so that the job's state can wait.
+    fn write_runs(&mut self, key: JobKey, filing: &mut Filing) -> bool {
         let entry = &mut self.jobs[key];
         let partition = self.partitions[usize::from(entry.partition)].as_mut().expect("the caller holds it");
         let (touched, writes) = (std::mem::take(&mut entry.touched), &mut partition.writes);
+        // Under overload each grant follows a gap.
+        let (may_carry, mut gap, mut is_carried) = (entry.is_held_back && touched.len() == 2, None, false);
         for id in touched {
             let live = self.runs.get_mut(&id).expect("a touched run stays in memory");
             let (line, open) = (entry.line(live.open.line()), &mut live.open);
@@ -117,6 +124,8 @@ impl Machine {
             line.in_memory -= u32::from(leaves_memory);
             match place {
                 Stored::Active => {
+                    open.gap = gap.take_if(|_| open.run.revision == entry.state.revision);
+                    is_carried |= open.gap.is_some();
                     writes.put_active(open);
                     live.tasks
                         .iter_mut()
@@ -133,8 +142,9 @@ impl Machine {
                     if live.tasks.is_some() {
                         writes.drop_tasks(id);
                     }
-                    filing.file(&mut open.run, &mut entry.state, &mut partition.meta, writes);
-                    entry.state_changed = true;
+                    gap =
+                        filing.file(&mut open.run, &mut entry.state, &mut partition.meta, writes).filter(|_| may_carry);
+                    entry.state_changed |= gap.is_none();
                 }
             }
             (live.stored, live.touched) = (place, false);
@@ -142,6 +152,8 @@ impl Machine {
                 self.runs.remove(&id);
             }
         }
+        entry.state_changed |= gap.is_some();
+        is_carried
     }
 
     pub(super) fn on_committed(&mut self, number: u8) {

@@ -64,8 +64,8 @@ const _: () = assert!(size_of::<Entry>() <= 640);
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Dirt {
     Clean,
-    /// Only by fires, since this time. Another holder would make the same runs from the wheel, so they can wait to be
-    /// written with their grants.
+    /// Since this time, and only by what another holder would make again: fires from the wheel, or a gap from its run.
+    /// So it can wait for the next grant or result.
     Fired(Duration),
     /// It is in the next commit.
     Listed,

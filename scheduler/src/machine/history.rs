@@ -7,7 +7,7 @@ use tickwheel_common::{
 };
 
 use crate::{
-    record::{ChunkId, Filed, JobState, Meta, Tier},
+    record::{ChunkId, Filed, Gap, JobState, Meta, OpenRun, Tier},
     store::{Table, Writes, pack},
 };
 
@@ -19,6 +19,31 @@ const CHUNK_OVERHEAD: u64 = 48;
 const RARE_AFTER: Span = Span::from_secs(240);
 /// History is dropped in pieces of this share of the budget.
 const SEGMENTS: u64 = 32;
+
+impl JobState {
+    fn count(&mut self, state: RunState, runs: u64, finished_at: Timestamp) {
+        let totals = &mut self.totals;
+        *match state {
+            RunState::Succeeded => &mut totals.succeeded,
+            RunState::Cancelled => &mut totals.cancelled,
+            RunState::Skipped => &mut totals.skipped,
+            RunState::Missed => &mut totals.missed,
+            RunState::Failed | RunState::Queued | RunState::Running => &mut totals.failed,
+        } += runs;
+        self.last_run = Some(LastRun { state, finished_at });
+    }
+
+    /// Adds the gap that a stored run carries, unless the state was written since. Returns whether it did.
+    pub(super) fn take_in_gap(&mut self, open: &OpenRun) -> bool {
+        let newest = &mut self.history[Tier::Frequent as usize];
+        let Some(gap) = open.gap.filter(|gap| open.run.revision == self.revision && *newest < gap.chunk) else {
+            return false;
+        };
+        *newest = gap.chunk;
+        self.count(RunState::Missed, gap.count, gap.chunk.time());
+        true
+    }
+}
 
 /// The chunks of one commit.
 pub(super) struct Filing {
@@ -35,7 +60,8 @@ impl Filing {
         Self { now, budget, open: Default::default(), tasks: Default::default() }
     }
 
-    pub fn file(&mut self, run: &mut Run, state: &mut JobState, meta: &mut Meta, writes: &mut Writes) {
+    /// Returns the record as a gap, if it is one such as overload makes.
+    pub fn file(&mut self, run: &mut Run, state: &mut JobState, meta: &mut Meta, writes: &mut Writes) -> Option<Gap> {
         let latest = state.history[Tier::Frequent as usize].max(state.history[Tier::Rare as usize]).time();
         // Under overload there is such a gap for each run.
         let is_rare_gap = run.count > 1 && run.cause != Some(Cause::Limit);
@@ -60,16 +86,8 @@ impl Filing {
         }
         let filed: Filed<&Run> = (std::mem::replace(&mut state.history[tier as usize], *id), run);
         pack(bytes, &filed);
-
-        let totals = &mut state.totals;
-        *match run.state {
-            RunState::Succeeded => &mut totals.succeeded,
-            RunState::Cancelled => &mut totals.cancelled,
-            RunState::Skipped => &mut totals.skipped,
-            RunState::Missed => &mut totals.missed,
-            RunState::Failed | RunState::Queued | RunState::Running => &mut totals.failed,
-        } += run.count;
-        state.last_run = Some(LastRun { state: run.state, finished_at: self.now });
+        state.count(run.state, run.count, self.now);
+        (run.state == RunState::Missed && tier == Tier::Frequent).then_some(Gap { chunk: *id, count: run.count })
     }
 
     fn close(&mut self, tier: Tier, meta: &mut Meta, writes: &mut Writes) {

@@ -132,6 +132,10 @@ impl Machine {
                 self.partition(number).writes.remove_active(open.run.id);
                 continue;
             }
+            if self.jobs[key].state.take_in_gap(&open) {
+                self.jobs[key].state_changed = true;
+                self.write_soon(key);
+            }
             let phase = if open.run.state == RunState::Running { Phase::Running } else { Phase::Waiting };
             let (id, steps) = (open.run.id, &open.run.steps);
             let tasks =

@@ -11,7 +11,10 @@ use tickwheel_common::{
 };
 
 use self::rig::{Rig, time};
-use crate::command::{Action, CalendarCommand, CalendarEdit, Guard, TimerSet, When};
+use crate::{
+    Tuning,
+    command::{Action, CalendarCommand, CalendarEdit, Guard, TimerSet, When},
+};
 
 const SECOND: Span = Span::from_secs(1);
 const HOUR: Span = Span::from_secs(3600);
@@ -80,6 +83,33 @@ async fn a_clock_stepped_forward_is_an_outage_under_each_misfire_policy() {
         rig.run_for(Span(200)).await;
         assert_eq!((rig.starts.len(), rig.dues().last()), (late_runs, Some(&time("2027-01-04 12:01:40"))), "{policy}");
         assert_every_second_once(&rig).await;
+    }
+}
+
+#[tokio::test]
+async fn times_missed_in_a_crowd_are_recorded_once_whenever_the_holder_dies() {
+    let crowded = || Tuning { crowd: 0, ..Tuning::default() };
+    for (after_grant, dies) in [(0, true), (300, true), (300, false)] {
+        let mut rig = Rig::at("2027-01-04 12:00:00").await;
+        rig.replace_machine(crowded()).await;
+        rig.put(r#""every": "1s", "start": "2027-01-04T12:00:10Z", "misfire_after": "20s""#).await;
+        rig.set_clocks(time("2027-01-04 12:00:09.5"));
+        rig.run_for(SECOND).await;
+        assert_eq!(rig.starts.len(), 1);
+        rig.ends_runs = false;
+        rig.set_clocks(time("2027-01-04 12:00:41.5"));
+        while rig.starts.len() < 2 {
+            rig.run_for(Span(1)).await;
+        }
+        assert_eq!(rig.missed_in_all().await, 0, "the grant is written without the job's state");
+        rig.run_for(Span(after_grant)).await;
+        if dies {
+            rig.replace_machine(crowded()).await;
+        }
+        let first = time("2027-01-04 12:00:11");
+        let missed: Vec<_> = rig.runs().await.into_iter().filter(|run| run.state == RunState::Missed).collect();
+        assert_eq!(missed.iter().filter(|run| run.scheduled_at == first && run.count == 10).count(), 1, "{missed:#?}");
+        assert_eq!(rig.missed_in_all().await, missed.iter().map(|run| run.count).sum::<u64>());
     }
 }
 

@@ -19,11 +19,11 @@ use crate::{
     store::{Presence, RunFilter, Store},
 };
 
-const REPLICA: u64 = 1;
 const JOB: Name = Name::DEFAULT_GROUP;
 
 pub struct Rig {
     machine: Machine,
+    replica: u64,
     store: Store,
     elapsed: Duration,
     /// What the host's clock and Redis's read when the monotonic one read zero.
@@ -31,6 +31,7 @@ pub struct Rig {
     pub redis_origin: Timestamp,
     /// How much too early each wake-up comes.
     pub haste: Duration,
+    pub ends_runs: bool,
     inputs: VecDeque<Input>,
     claims: Vec<RunId>,
     reports: u64,
@@ -49,7 +50,9 @@ impl Rig {
         let (dir, endpoint) = (tempfile::tempdir().unwrap(), Endpoint::random().unwrap());
         let redis = Server::redis(dir.path(), &endpoint, "appendonly no").await.unwrap();
         let mut rig = Self {
-            machine: Machine::new(REPLICA, ReplicaView::default(), 1, Tuning::default()),
+            machine: Machine::new(1, ReplicaView::default(), 1, Tuning::default()),
+            replica: 1,
+            ends_runs: true,
             store: Store::new(endpoint.redis_url().parse().unwrap(), Name::DEFAULT_NAMESPACE, 1),
             elapsed: Duration::ZERO,
             host_origin: time(now),
@@ -64,6 +67,18 @@ impl Rig {
         };
         rig.run_for(Span(500)).await;
         rig
+    }
+
+    /// Kills the machine, and lets another take over.
+    pub async fn replace_machine(&mut self, tuning: Tuning) {
+        self.replica += 10;
+        self.machine = Machine::new(self.replica, ReplicaView::default(), 1, tuning);
+        self.inputs.clear();
+        self.run_for(Span::from_secs(2)).await;
+    }
+
+    pub async fn missed_in_all(&self) -> u64 {
+        self.store.jobs(0, &[JOB]).await.unwrap()[0].state.totals.missed
     }
 
     pub fn now(&self) -> Timestamp {
@@ -123,7 +138,7 @@ impl Rig {
                     format: 1,
                     partitions: 1,
                     time: Span(self.redis_origin.0).to_duration() + self.elapsed,
-                    replicas: Vec::from_iter(willing.then_some(REPLICA)),
+                    replicas: Vec::from_iter(willing.then_some(self.replica)),
                 },
                 leases: self.store.leases(&partitions).await.unwrap(),
             })),
@@ -169,7 +184,7 @@ impl Rig {
             listening: true,
             answers: Vec::from_iter(orders.offer.iter().map(|offer| Answer { offer: offer.id, declined: None })),
             claims: claims.collect(),
-            results: results.collect(),
+            results: results.filter(|_| self.ends_runs).collect(),
             heartbeat: Some(heartbeat),
         }));
     }
