@@ -16,6 +16,7 @@ use super::{
 };
 
 const SAMPLES: i64 = 10;
+const LISTINGS: i64 = 21;
 const ROLLING_PERIOD: Span = Span(100);
 const ROUNDS: usize = 3;
 
@@ -35,7 +36,7 @@ pub async fn endurance(rig: &mut Rig, n: u32, seconds: i64) -> Result<Value> {
             "fires_per_s": ((runs - earlier) as f64 * 1e3 / (at - then)).round(),
             "memory_mib": memory_mib(&rig.processes()),
             "stored_mib": rig.store_bytes().await? >> 20,
-            "list_failures_ms": median_ms(5, async || rig.client.get::<Vec<Run>>("runs?state=failed&limit=50", &()).await).await?,
+            "list_failures_ms": time_failure_listing(rig).await?,
         }));
     }
     let (due, mut totals) = (u64::from(n) * seconds as u64, Totals::default());
@@ -52,6 +53,17 @@ pub async fn endurance(rig: &mut Rig, n: u32, seconds: i64) -> Result<Value> {
         "recorded": totals,
         "kept_its_leases": rig.lease_owners().await? == owners,
     }))
+}
+
+/// A listing waits behind the runs of the moment, so it is tried all over a second. The least time is its own cost.
+async fn time_failure_listing(rig: &Rig) -> Result<Value> {
+    let (begin, mut times) = (now_ms() as i64, Vec::new());
+    for listing in 0..LISTINGS {
+        sleep_until(begin + 1000 * listing / LISTINGS).await;
+        times.push(median_ms(1, async || rig.client.get::<Vec<Run>>("runs?state=failed&limit=50", &()).await).await?);
+    }
+    times.sort_by(f64::total_cmp);
+    Ok(json!({ "least": times[0], "median": times[times.len() / 2] }))
 }
 
 /// Stops and starts each scheduler and each worker in turn, while `n` jobs fire ten times a second.
