@@ -66,6 +66,7 @@ async fn a_delete_cancels_what_waits_lets_what_runs_finish_and_frees_the_name() 
 
     scheduler.delete("job").await;
     let keys: Vec<String> = cluster.redis.keys("tickwheel:*").await;
-    let bounded = |key: &String| ["lease", "history", "receipts", "{all}"].iter().any(|part| key.contains(part));
+    let bounded =
+        |key: &String| ["lease", "history", "receipts", "audit", "{all}"].iter().any(|part| key.contains(part));
     assert!(keys.iter().all(bounded), "{keys:?}");
 }

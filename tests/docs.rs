@@ -1,6 +1,6 @@
 //! The examples in the README and under `docs/`.
 //!
-//! A page's `sh` blocks run as one script beside a `dev`. Each `toml` block must be a valid job file, and is saved if
+//! A page's `sh` blocks run as one script beside a `dev`. Each `toml` block must be valid, and is saved if
 //! its first line is a comment with a file name. Each `rust` block must be a file in `examples/`, which a script runs.
 //! `console` blocks hold what a test cannot run: builds, containers and benchmarks.
 
@@ -19,7 +19,8 @@ fn blocks<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
 }
 
 fn pages() -> Vec<(std::path::PathBuf, String)> {
-    let docs = fs::read_dir(project("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let files = fs::read_dir(project("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let docs = files.filter(|path| path.extension().unwrap() == "md");
     docs.chain([project("README.md")]).map(|path| (path.clone(), fs::read_to_string(path).unwrap())).collect()
 }
 
@@ -30,7 +31,10 @@ async fn follow(page: &str) {
     for block in blocks(page, "toml") {
         let name = block.lines().next().and_then(|line| line.strip_prefix("# ")).filter(|name| name.ends_with(".toml"));
         fs::write(dir.join(name.unwrap_or("block.toml")), block).unwrap();
-        run(&mut tickwheel(dir, &["apply", "--dry-run", name.unwrap_or("block.toml")])).await.success();
+        match name {
+            Some("alerts.toml") => drop(dev::start(dir, &["--dir", "other", "--alerts", "alerts.toml"]).await),
+            _ => drop(run(&mut tickwheel(dir, &["apply", "--dry-run", name.unwrap_or("block.toml")])).await.success()),
+        }
     }
     let mut shell = Command::new("sh");
     shell.arg("-c").arg([&[PRELUDE], &blocks(page, "sh")[..]].concat().join("\n")).current_dir(dir).env_clear();
@@ -58,8 +62,8 @@ fn rust_blocks_are_the_examples_and_links_lead_somewhere() {
         let links = page.split("](").skip(1).map(|rest| rest.split(')').next().unwrap());
         for link in links.filter(|link| !link.starts_with("https:")) {
             let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
-            let target = if file.is_empty() { Ok(page.clone()) } else { fs::read_to_string(path.with_file_name(file)) };
-            let target = target.unwrap_or_else(|_| panic!("{path:?} links to {link}"));
+            let target = fs::read(if file.is_empty() { path.clone() } else { path.with_file_name(file) });
+            let target = String::from_utf8_lossy(&target.unwrap_or_else(|_| panic!("{path:?} links to {link}"))).into_owned();
             let mut headings = target.lines().filter_map(|line| line.trim_start_matches('#').strip_prefix(' '));
             let slug = |heading: &str| heading.to_lowercase().replace(' ', "-").replace([',', '`'], "");
             assert!(anchor.is_empty() || headings.any(|heading| slug(heading) == anchor), "{path:?} links to {link}");

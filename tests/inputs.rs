@@ -103,7 +103,13 @@ async fn garbage_is_counted_and_set_aside_and_stops_nothing() {
     let (cluster, scheduler, worker) = Cluster::ready().await;
     scheduler.put("job", json!({ "handler": "work" })).await;
     let (nats, replica) = (cluster.nats_client().await, scheduler.status().await.replicas.remove(0).id);
-    let subjects = ["report.all", &format!("report.{replica}"), &format!("command.{replica}"), "beacon", "call.job"];
+    let subjects = [
+        "report.default.all",
+        &format!("report.default.{replica}"),
+        &format!("command.{replica}"),
+        "beacon",
+        "call.job",
+    ];
     for subject in subjects.into_iter().chain(["worker.all", "offer.default"]) {
         for body in [&b"\xc1\xff"[..], b"{oops", b"\x82\xa1v\x09\xa4body\x80", &[0x91; 100_000]] {
             nats.publish(format!("tickwheel.{subject}"), body.to_vec().into()).await.unwrap();

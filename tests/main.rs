@@ -1,8 +1,11 @@
 //! Tests of the whole product, on real processes and servers. They are one binary, so that they link once.
 
+mod access;
+mod alerts;
 mod api;
 mod backups;
 mod bench;
+mod browser;
 mod builtin_jobs;
 mod calendars;
 mod cancelling;
@@ -16,6 +19,8 @@ mod faults;
 mod inputs;
 mod limits;
 mod logs;
+mod metrics;
+mod nats_permissions;
 mod outages;
 mod outcomes;
 mod oversized;
@@ -23,6 +28,7 @@ mod policies;
 mod protocol;
 mod recovery;
 mod replicas;
+mod routes;
 mod routing;
 mod schedules;
 mod servers;

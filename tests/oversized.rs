@@ -40,7 +40,7 @@ async fn every_way_in_refuses_it_by_name_and_serves_on() {
         b"\x82\xa1v\x01\xa4body\x81\xa6claims\xdd\xff\xff\xff\xff".to_vec(),
         [&b"\x81\xa1x"[..], &[0x91; 500_000]].concat(),
     ] {
-        for subject in ["tickwheel.report.all", "tickwheel.beacon", "tickwheel.log", "tickwheel.worker.all"] {
+        for subject in ["tickwheel.report.default.all", "tickwheel.beacon", "tickwheel.log", "tickwheel.worker.all"] {
             nats.publish(subject, message.clone().into()).await.unwrap();
         }
     }

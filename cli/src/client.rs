@@ -8,7 +8,7 @@ use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use serde::{Serialize, de::DeserializeOwned};
 use tickwheel_common::{
     Name,
-    api::{Applied, ApplyRequest, JobView, JobsQuery, Kind, Problem},
+    api::{Applied, ApplyRequest, CLI_USER_AGENT, JobView, JobsQuery, Kind, Problem},
     input::{Entries, Invalid},
     job::Job,
     net,
@@ -69,8 +69,10 @@ impl Client {
             ))
         })?;
         net::install_tls();
-        let mut http =
-            reqwest::Client::builder().connect_timeout(Duration::from_secs(5)).timeout(Duration::from_secs(60));
+        let mut http = reqwest::Client::builder()
+            .user_agent(CLI_USER_AGENT)
+            .connect_timeout(Duration::from_secs(5))
+            .timeout(Duration::from_secs(60));
         if parsed.scheme() == "http" {
             // Reading the system's certificates would take longer than the command.
             http = http.tls_certs_only([]);
@@ -133,6 +135,15 @@ impl Client {
         self.read(self.request(Method::POST, path).json(body)).await
     }
 
+    pub async fn put<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T> {
+        self.read(self.request(Method::PUT, path).json(body)).await
+    }
+
+    /// A `POST` with no body either way.
+    pub async fn command(&self, path: &str) -> Result<()> {
+        self.send(self.request(Method::POST, path)).await.map(drop)
+    }
+
     pub async fn delete(&self, path: &str, query: &impl Serialize) -> Result<()> {
         self.send(self.request(Method::DELETE, path).query(query)).await.map(drop)
     }
@@ -141,15 +152,15 @@ impl Client {
         self.get("calendars", &()).await
     }
 
-    /// The jobs after `after`, in the order of their names.
-    pub async fn jobs(&self, mut after: Option<Name>, limit: usize) -> Result<Vec<JobView>> {
-        let mut jobs: Vec<JobView> = Vec::new();
+    /// The jobs that `query` asks for, in the order of their names. With no limit, all of them.
+    pub async fn jobs(&self, mut query: JobsQuery) -> Result<Vec<JobView>> {
+        let (limit, mut jobs) = (query.limit.unwrap_or(usize::MAX), Vec::new());
         while jobs.len() < limit {
-            let wanted = PAGE.min(limit - jobs.len());
-            let page: Vec<JobView> = self.get("jobs", &JobsQuery { after, limit: Some(wanted) }).await?;
-            after = page.get(wanted - 1).map(|last| last.name.clone());
+            let wanted = *query.limit.insert(PAGE.min(limit - jobs.len()));
+            let page: Vec<JobView> = self.get("jobs", &query).await?;
+            query.after = page.get(wanted - 1).map(|last| last.name.clone());
             jobs.extend(page);
-            if after.is_none() {
+            if query.after.is_none() {
                 break;
             }
         }

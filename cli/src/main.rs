@@ -21,7 +21,7 @@ use tracing_subscriber::EnvFilter;
 use crate::{
     args::{Cli, Command, Common, LogFormat, Usage},
     client::Client,
-    commands::{apply, calendar, control, dev, export, logs, next, recover, serve, show, timer},
+    commands::{access, apply, calendar, control, dev, export, logs, next, recover, serve, show, timer},
 };
 
 #[global_allocator]
@@ -74,6 +74,11 @@ async fn run(command: Command, common: &Common) -> Result<()> {
         Command::Runs(args) => show::runs(&client()?, args).await,
         Command::Workers(format) => show::workers(&client()?, format).await,
         Command::Status(args) => show::status(&client()?, args).await,
+        Command::Drain { worker } => control::drain(&client()?, &worker).await,
+        Command::Console => output::line(access::console_link(&client()?).await?),
+        Command::User(command) => access::user(&client()?, command).await,
+        Command::Token(command) => access::token(&client()?, command).await,
+        Command::Audit(args) => access::audit(&client()?, args).await,
         Command::Bench(args) => bench::run(args).await,
         Command::BenchNode(args) => bench::node::run(args).await,
     }

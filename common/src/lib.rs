@@ -12,6 +12,7 @@ pub mod process;
 pub mod run;
 mod text;
 mod time;
+mod trace;
 pub mod wire;
 
 #[cfg(feature = "jobs")]
@@ -29,3 +30,4 @@ pub use json::{Json, ResultJson, StateJson};
 pub use name::{Key, Name};
 pub use text::shorten;
 pub use time::{Span, Timestamp};
+pub use trace::TraceParent;

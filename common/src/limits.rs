@@ -40,3 +40,7 @@ pub const SCHEDULES: usize = 100;
 pub const CALENDARS_BYTES: usize = 512 * 1024;
 /// How many base calendars may lie under one.
 pub const CALENDAR_BASES: usize = 16;
+/// The most addresses that get one job's alerts.
+pub const ALERT_EMAILS: usize = 20;
+/// The most groups that a user or a token is limited to.
+pub const SCOPE_GROUPS: usize = 100;

@@ -1,12 +1,14 @@
 //! NATS subjects, and the connection that schedulers and workers make.
 
 use std::{
+    collections::BTreeSet,
     str::FromStr,
     sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
 
 use async_nats::{Client, ConnectOptions, Event, ServerAddr};
+use smol_str::SmolStr;
 
 use crate::{
     Name,
@@ -21,6 +23,37 @@ pub const AT_HEADER: &str = "Tickwheel-At";
 pub const IN_HEADER: &str = "Tickwheel-In";
 pub const DEFAULT_URL: &str = "nats://127.0.0.1:4222";
 
+/// A worker's groups as one token of its subjects, by which NATS permissions can hold it to them.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Crew(SmolStr);
+
+impl Crew {
+    const LONGEST: usize = 200;
+
+    pub fn of(groups: &[Name]) -> Self {
+        let names = Vec::from_iter(BTreeSet::from_iter(groups.iter().map(Name::as_str))).join("+");
+        match names.len() {
+            ..=Self::LONGEST => Self(names.into()),
+            _ => Self(format!("+{:032x}", xxhash_rust::xxh3::xxh3_128(names.as_bytes())).into()),
+        }
+    }
+
+    /// For subscribing to the reports of all.
+    pub fn any() -> Self {
+        Self("*".into())
+    }
+
+    /// That of the subject of a report.
+    pub fn in_subject(subject: &str) -> Self {
+        Self(subject.split('.').nth(2).unwrap_or_default().into())
+    }
+
+    /// What precedes the subjects on which its workers get their answers.
+    pub fn inbox(&self) -> String {
+        format!("_INBOX.{}", self.0)
+    }
+}
+
 /// The subjects of one namespace.
 #[derive(Clone, Debug)]
 pub struct Subjects(pub Name);
@@ -32,8 +65,8 @@ impl Subjects {
     }
 
     /// Orders to one worker.
-    pub fn worker(&self, worker: ProcessId) -> String {
-        format!("{}.worker.{worker:016x}", self.0)
+    pub fn worker(&self, crew: &Crew, worker: ProcessId) -> String {
+        format!("{}.worker.{}.{worker:016x}", self.0, crew.0)
     }
 
     /// Orders to every worker.
@@ -41,14 +74,22 @@ impl Subjects {
         format!("{}.worker.all", self.0)
     }
 
-    /// Reports to one replica.
-    pub fn report(&self, replica: ProcessId) -> String {
-        format!("{}.report.{replica:016x}", self.0)
+    /// Reports to one replica, or to all.
+    pub fn report(&self, crew: &Crew, replica: Option<ProcessId>) -> String {
+        match replica {
+            Some(replica) => format!("{}.report.{}.{replica:016x}", self.0, crew.0),
+            None => format!("{}.report.{}.all", self.0, crew.0),
+        }
     }
 
-    /// Reports to every replica.
-    pub fn report_to_all(&self) -> String {
-        format!("{}.report.all", self.0)
+    /// What precedes the subjects on which a replica gets its answers.
+    pub fn scheduler_inbox(&self) -> String {
+        format!("{}.inbox", self.0)
+    }
+
+    /// Whether a scheduler may answer on it. A caller could otherwise have it publish where the caller may not.
+    pub fn is_callers_own(&self, reply: &str) -> bool {
+        !reply.starts_with('$') && reply.split('.').next() != Some(self.0.as_str())
     }
 
     /// Commands that one replica forwards to another.
@@ -91,6 +132,7 @@ pub struct NatsUrl {
     /// What the files of the options `creds` and `nkey` hold.
     credentials: Option<String>,
     nkey: Option<String>,
+    inbox: String,
 }
 
 impl FromStr for NatsUrl {
@@ -118,7 +160,13 @@ impl NatsUrl {
             let bytes = options.take(name).map(|path| net::read_named_file(path.as_ref())).transpose()?;
             Ok(bytes.map(|bytes| String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').replace('\r', "")))
         };
-        let url = Self { servers, credentials: secret("creds")?, nkey: secret("nkey")?, tls: options.tls_files()? };
+        let url = Self {
+            servers,
+            credentials: secret("creds")?,
+            nkey: secret("nkey")?,
+            tls: options.tls_files()?,
+            inbox: "_INBOX".to_owned(),
+        };
         options.refuse_others("creds, nkey, ca, cert and key")?;
         match url.login() {
             Ok(_) => Ok(url),
@@ -143,12 +191,18 @@ impl NatsUrl {
         self.credentials.iter().try_fold(options, |options, credentials| options.credentials(credentials))
     }
 
+    /// Has answers come to subjects that start with `prefix`, in place of `_INBOX`.
+    pub fn with_inbox(&self, prefix: String) -> Self {
+        Self { inbox: prefix, ..self.clone() }
+    }
+
     /// Returns a client at once. It connects, and reconnects, for as long as it lives, and logs why it cannot.
     pub async fn connect(&self, client_name: &str) -> Result<Client, async_nats::ConnectError> {
         net::install_tls();
         let log = Arc::new(EventLog { url: self.clone(), last_warning: Mutex::default() });
         self.options()
             .name(client_name)
+            .custom_inbox_prefix(&self.inbox)
             .retry_on_initial_connect()
             // A worker has to be back before its attempts count as lost.
             .reconnect_delay_callback(|attempts| Duration::from_millis((attempts as u64).saturating_sub(1).min(5) * 50))

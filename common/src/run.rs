@@ -2,13 +2,13 @@
 //!
 //! The store writes these structs by position, so a new field goes last and has a default.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, str::FromStr, sync::Arc};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use smol_str::SmolStr;
 
 use crate::{
-    Json, Key, Name, ResultJson, Timestamp, shorten,
+    Json, Key, Name, ResultJson, Timestamp, TraceParent, shorten,
     text::{keywords, parse_str, string_schema},
 };
 
@@ -111,6 +111,8 @@ keywords! {
 }
 
 impl RunState {
+    pub const ENDINGS: [Self; 5] = [Self::Succeeded, Self::Failed, Self::Cancelled, Self::Skipped, Self::Missed];
+
     pub fn is_open(self) -> bool {
         matches!(self, Self::Queued | Self::Running)
     }
@@ -207,6 +209,11 @@ pub struct Run {
     pub steps: Vec<StepProgress>,
     /// Its shards, steps and items. A listing leaves them out.
     pub tasks: Vec<Task>,
+    /// The groups of its job, or of the job's steps.
+    #[cfg_attr(feature = "jobs", schema(value_type = Vec<Name>))]
+    pub groups: Arc<[Name]>,
+    /// That of its trigger.
+    pub traceparent: Option<Box<TraceParent>>,
 }
 
 impl Run {

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use smol_str::SmolStr;
 
 use crate::{
-    Json, Key, Name, ResultJson, StateJson, Timestamp,
+    Json, Key, Name, ResultJson, StateJson, Timestamp, TraceParent,
     action::{Action, Capability},
     limits,
     run::{AttemptState, RunId},
@@ -80,6 +80,9 @@ pub struct Orders {
     /// Asks for a heartbeat now.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub roll_call: bool,
+    /// Asks the worker to finish what it has, and to end.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub drain: bool,
 }
 
 /// Runs that a worker may claim. It is only a hint.
@@ -115,6 +118,8 @@ pub struct Grant {
     /// Set if what was claimed is one of several tasks of a run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub task: Option<Box<TaskGrant>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub traceparent: Option<Box<TraceParent>>,
 }
 
 /// Which task of which run a grant is for.
@@ -141,7 +146,7 @@ impl Grant {
             item.map(Json::as_str),
             inputs.map(Json::as_str),
         ];
-        500 + self.action.size() + texts.into_iter().flatten().map(str::len).sum::<usize>()
+        600 + self.action.size() + texts.into_iter().flatten().map(str::len).sum::<usize>()
     }
 }
 

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tickwheel_common::{
-    Json, Key, Name, Span, Timestamp,
-    api::{Change, TimerOutcome, TimerRequest, Triggered},
+    Json, Key, Name, Span, Timestamp, TraceParent,
+    api::{AuditEntry, Change, Deed, Role, Scope, Target, TimerOutcome, TimerRequest, Triggered, Via},
     input::Invalid,
     job::Job,
     limits,
@@ -65,7 +65,29 @@ pub(crate) struct Command {
     pub job: Name,
     /// Set for a command that was read from a log, which has no caller to answer.
     pub feed: Option<FeedPosition>,
+    pub by: Arc<Actor>,
     pub action: Action,
+}
+
+/// Who asks for something, and by which way in.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Actor {
+    pub name: String,
+    pub via: Via,
+    pub role: Role,
+    pub scope: Scope,
+}
+
+impl Actor {
+    /// Whoever NATS or Redis has let in.
+    pub fn anyone(via: Via) -> Arc<Self> {
+        Arc::new(Self { name: "anyone".to_owned(), via, role: Role::Admin, scope: Scope::ALL })
+    }
+
+    pub fn did(&self, at: Timestamp, deed: Deed, target: Target, name: impl ToString) -> AuditEntry {
+        let (by, via, name) = (self.name.clone(), self.via, name.to_string());
+        AuditEntry { at, by, via, deed, target, name, groups: Vec::new(), detail: None, count: 1 }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -80,13 +102,12 @@ pub(crate) enum Action {
         /// Even if it has pending timers.
         force: bool,
     },
-    Pause {
-        by: String,
-    },
+    Pause,
     Resume,
     Trigger {
         params: Option<Json>,
         key: Option<Key>,
+        traceparent: Option<TraceParent>,
     },
     SetTimers(Vec<TimerSet>),
     CancelTimers(Vec<Key>),
@@ -152,6 +173,8 @@ pub(crate) struct Guard {
     pub respect_owner: bool,
     /// An `If-Match` header.
     pub if_match: Option<String>,
+    /// Refuse a job that exists.
+    pub only_new: bool,
 }
 
 impl Guard {
@@ -185,20 +208,22 @@ impl std::fmt::Display for FeedPosition {
 impl Command {
     /// At least the encoded size.
     pub fn size(&self) -> usize {
-        1024 + match &self.action {
-            Action::Put { definition, .. } => definition.size(),
-            Action::Trigger { params, .. } => params.as_ref().map_or(0, |params| params.as_str().len()),
-            Action::Reject { error, body, .. } => error.len() + body.len(),
-            Action::SetTimers(timers) => timers.iter().map(TimerSet::size).sum(),
-            Action::CancelTimers(keys) => keys.iter().map(|key| 3 + key.as_str().len()).sum(),
-            Action::Retry(run) => rmp_serde::to_vec_named(run).map_or(0, |bytes| bytes.len()),
-            Action::Child(child) => child.ancestors.len() * (3 + limits::NAME_BYTES),
-            Action::Delete { .. }
-            | Action::Pause { .. }
-            | Action::Resume
-            | Action::Backfill { .. }
-            | Action::Cancel(_) => 0,
-        }
+        let size_of = |scope: &Scope| scope.0.iter().flatten().map(|group| 3 + group.as_str().len()).sum::<usize>();
+        1024 + size_of(&self.by.scope)
+            + match &self.action {
+                Action::Put { definition, .. } => definition.size(),
+                Action::Trigger { params, .. } => params.as_ref().map_or(0, |params| params.as_str().len()),
+                Action::Reject { error, body, .. } => error.len() + body.len(),
+                Action::SetTimers(timers) => timers.iter().map(TimerSet::size).sum(),
+                Action::CancelTimers(keys) => keys.iter().map(|key| 3 + key.as_str().len()).sum(),
+                Action::Retry(run) => rmp_serde::to_vec_named(run).map_or(0, |bytes| bytes.len()),
+                Action::Child(child) => size_of(&child.scope) + child.ancestors.len() * (3 + limits::NAME_BYTES),
+                Action::Delete { .. }
+                | Action::Pause
+                | Action::Resume
+                | Action::Backfill { .. }
+                | Action::Cancel(_) => 0,
+            }
     }
 }
 
@@ -227,6 +252,7 @@ pub(crate) struct Refusal {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum RefusalKind {
     Invalid,
+    Forbidden,
     NotFound,
     Conflict,
     PreconditionFailed,

@@ -6,13 +6,14 @@ use async_nats::Client;
 use futures_util::{StreamExt, future::join_all};
 use tickwheel_common::{
     Name, Span, Timestamp,
+    api::Via,
     nats::Subjects,
     wire::{self, ProcessId, split_by_size},
 };
 use tokio::sync::mpsc;
 
 use crate::{
-    command::{Action, CalendarCommand, Command, Outcome, Refusal, RefusalKind, Reply, Request},
+    command::{Action, Actor, CalendarCommand, Command, Outcome, Refusal, RefusalKind, Reply, Request},
     engine::{Delivery, EngineHandle},
     machine::Input,
 };
@@ -40,12 +41,12 @@ impl Commander {
     }
 
     /// A command of a caller who waits for its outcome.
-    pub fn command(&self, job: Name, action: Action) -> Command {
-        Command { id: rand::random(), issued_at: self.now(), job, feed: None, action }
+    pub fn command(&self, by: &Arc<Actor>, job: Name, action: Action) -> Command {
+        Command { id: rand::random(), issued_at: self.now(), job, feed: None, by: by.clone(), action }
     }
 
-    pub async fn submit_one(&self, job: Name, action: Action) -> Outcome {
-        self.submit(vec![self.command(job, action)]).await.pop().expect("there is an outcome for each command")
+    pub async fn submit_one(&self, by: &Arc<Actor>, job: Name, action: Action) -> Outcome {
+        self.submit(vec![self.command(by, job, action)]).await.pop().expect("there is an outcome for each command")
     }
 
     /// Carries the commands out, each partition's in order, and returns their outcomes once they are committed.
@@ -127,9 +128,10 @@ impl Commander {
 
     /// Takes the triggers that this replica's partitions owe to the partitions of their jobs.
     pub async fn deliver_triggers(self, mut deliveries: mpsc::UnboundedReceiver<Delivery>) -> anyhow::Result<()> {
+        let by = Actor::anyone(Via::Nats);
         let deliver = async |(partition, triggers): Delivery| {
             let commands =
-                triggers.iter().map(|trigger| self.command(trigger.job.clone(), Action::Child(trigger.clone())));
+                triggers.iter().map(|trigger| self.command(&by, trigger.job.clone(), Action::Child(trigger.clone())));
             let outcomes = self.submit(commands.collect()).await;
             self.engine.tell(Input::Delivered(partition, triggers.into_iter().zip(outcomes).collect()));
         };

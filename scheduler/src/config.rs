@@ -4,8 +4,9 @@ use std::{str::FromStr, time::Duration};
 
 use subtle::ConstantTimeEq;
 use tickwheel_common::{Name, nats::NatsUrl};
+use url::Url;
 
-use crate::RedisUrl;
+use crate::{AlertSettings, RedisUrl};
 
 /// Where a replica connects, and how it behaves.
 #[derive(Clone)]
@@ -21,6 +22,9 @@ pub struct Config {
     pub disposable_data: bool,
     /// On how many NATS servers published triggers are kept. The default is 3 in a cluster, and otherwise 1.
     pub stream_replicas: Option<usize>,
+    pub alerts: Option<AlertSettings>,
+    /// Where an OpenTelemetry collector takes OTLP over HTTP.
+    pub otlp: Option<Url>,
     pub tuning: Tuning,
 }
 
@@ -45,6 +49,8 @@ pub struct Tuning {
     /// With this many jobs waiting for slots, a due time stays in the wheel until its job's turn. Else a load beyond the
     /// fleet's would fill memory and Redis with waiting runs, and writing those would leave no time to start any.
     pub crowd: usize,
+    /// It follows from [`Config::otlp`].
+    pub exports_traces: bool,
 }
 
 impl Default for Tuning {
@@ -56,6 +62,7 @@ impl Default for Tuning {
             history_bytes: 256 << 20,
             max_queued: 100_000,
             crowd: 256,
+            exports_traces: false,
             max_timers: 50_000_000,
             log_bytes: 256 << 20,
             log_age: Duration::from_secs(7 * 86_400),
@@ -63,11 +70,15 @@ impl Default for Tuning {
     }
 }
 
-/// The bearer token that the API accepts.
+/// The first admin token, which is in no store.
 #[derive(Clone)]
 pub struct AdminToken(String);
 
 impl AdminToken {
+    pub(crate) fn as_str(&self) -> &str {
+        &self.0
+    }
+
     pub(crate) fn matches(&self, offered: &str) -> bool {
         self.0.as_bytes().ct_eq(offered.as_bytes()).into()
     }

@@ -9,8 +9,9 @@ use futures_util::{FutureExt, StreamExt, stream::select_all};
 use tickwheel_common::{
     Timestamp,
     api::ReplicaView,
-    nats::Subjects,
-    wire::{self, ProcessId},
+    nats::{Crew, Subjects},
+    run::Run,
+    wire::{self, ProcessId, Report},
 };
 use tokio::{
     sync::{mpsc, oneshot, watch},
@@ -19,7 +20,7 @@ use tokio::{
 };
 
 use crate::{
-    Config,
+    Config, Tuning,
     command::{Reply, Request},
     hash::HashMap,
     machine::{Audience, Health, Input, Inspection, Machine, Output, Ticket},
@@ -41,7 +42,7 @@ const CLUSTER_LANES: usize = 4;
 enum Call {
     Input(Input),
     Request(Arc<Request>, oneshot::Sender<Reply>),
-    Inspect(oneshot::Sender<Inspection>),
+    Look(Box<dyn FnOnce(&Machine) + Send>),
     /// The namespace is no longer the one that this replica started on.
     Fail(anyhow::Error),
 }
@@ -70,10 +71,14 @@ impl EngineHandle {
     }
 
     /// Nothing if the engine has stopped.
-    pub async fn inspect(&self) -> Option<Inspection> {
+    pub async fn look<T: Send + 'static>(&self, look: fn(&Machine) -> T) -> Option<T> {
         let (reply, answer) = oneshot::channel();
-        self.calls.send(Call::Inspect(reply)).ok()?;
+        self.calls.send(Call::Look(Box::new(move |machine| drop(reply.send(look(machine)))))).ok()?;
         answer.await.ok()
+    }
+
+    pub async fn inspect(&self) -> Option<Inspection> {
+        self.look(Machine::inspect).await
     }
 }
 
@@ -92,6 +97,7 @@ pub(crate) struct Engine {
     own_calls: mpsc::UnboundedSender<Call>,
     health: watch::Sender<Health>,
     deliveries: mpsc::UnboundedSender<Delivery>,
+    traced: mpsc::Sender<Box<Run>>,
     tickets: HashMap<Ticket, oneshot::Sender<Reply>>,
     last_ticket: Ticket,
 }
@@ -102,6 +108,7 @@ impl Engine {
         config: &Config,
         partitions: u16,
         deliveries: mpsc::UnboundedSender<Delivery>,
+        traced: mpsc::Sender<Box<Run>>,
     ) -> (Self, EngineHandle) {
         let ((own_calls, calls), (health, watched)) = (mpsc::unbounded_channel(), watch::channel(Health::default()));
         let view = ReplicaView {
@@ -115,7 +122,12 @@ impl Engine {
         let store = Store::new(config.redis.clone(), config.namespace.clone(), partitions);
         let engine = Self {
             id,
-            machine: Machine::new(id, view, partitions, config.tuning),
+            machine: Machine::new(
+                id,
+                view,
+                partitions,
+                Tuning { exports_traces: config.otlp.is_some(), ..config.tuning },
+            ),
             lanes: match (config.redis.min_replicas, config.redis.is_cluster) {
                 (0, _) => vec![store.clone()],
                 (_, is_cluster) => (0..if is_cluster { CLUSTER_LANES } else { LANES }).map(|_| store.apart()).collect(),
@@ -129,6 +141,7 @@ impl Engine {
             own_calls,
             health,
             deliveries,
+            traced,
             tickets: HashMap::default(),
             last_ticket: 0,
         };
@@ -140,7 +153,9 @@ impl Engine {
         let nats = self.config.nats.connect("tickwheel scheduler").await?;
         let beacons = self.subjects.beacon();
         let mut subscriptions = Vec::new();
-        for subject in [self.subjects.report(self.id), self.subjects.report_to_all(), beacons.clone()] {
+        for subject in
+            [Some(self.id), None].map(|to| self.subjects.report(&Crew::any(), to)).into_iter().chain([beacons.clone()])
+        {
             subscriptions.push(nats.subscribe(subject).await?);
         }
         let mut messages = select_all(subscriptions);
@@ -182,7 +197,7 @@ impl Engine {
     fn on_message(&mut self, message: &Message, beacons: &str) {
         let input = match message.subject.as_str() == beacons {
             true => wire::decode(&message.payload).map(Input::Beacon),
-            false => wire::decode(&message.payload).map(Input::Report),
+            false => read_report(message),
         };
         let input = input.unwrap_or_else(|cause| Input::Garbage(format!("on {}: {cause}", message.subject)));
         self.machine.handle(self.began.elapsed(), input);
@@ -196,7 +211,7 @@ impl Engine {
                 self.tickets.insert(self.last_ticket, reply);
                 self.machine.handle(self.began.elapsed(), Input::Request(self.last_ticket, request));
             }
-            Call::Inspect(reply) => drop(reply.send(self.machine.inspect())),
+            Call::Look(look) => look(&self.machine),
             Call::Fail(error) => return Err(error),
         }
         Ok(())
@@ -207,12 +222,13 @@ impl Engine {
             Output::Orders(audience, orders) => {
                 let subject = match audience {
                     Audience::Group(group) => self.subjects.offer(&group),
-                    Audience::Worker(worker) => self.subjects.worker(worker),
+                    Audience::Worker(crew, worker) => self.subjects.worker(&crew, worker),
                     Audience::AllWorkers => self.subjects.all_workers(),
                 };
                 publish(nats, subject, wire::encode(&orders)).await;
             }
             Output::Event(job, event, body) => publish(nats, self.subjects.event(&job, event), body).await,
+            Output::Traced(run) => drop(self.traced.try_send(run)),
             Output::Deliver(partition, triggers) => drop(self.deliveries.send((partition, triggers))),
             Output::Beacon(beacon) => publish(nats, self.subjects.beacon(), wire::encode(&beacon)).await,
             Output::Reply(ticket, reply) => drop(self.tickets.remove(&ticket).map(|caller| caller.send(reply))),
@@ -242,6 +258,14 @@ impl Engine {
     fn spawn(&self, operation: impl Future<Output = Call> + Send + 'static) {
         let calls = self.own_calls.clone();
         tokio::spawn(async move { drop(calls.send(operation.await)) });
+    }
+}
+
+fn read_report(message: &Message) -> Result<Input, String> {
+    let (crew, report): (_, Report) = (Crew::in_subject(&message.subject), wire::decode(&message.payload)?);
+    match report.heartbeat.as_ref().is_none_or(|heartbeat| Crew::of(&heartbeat.profile.groups) == crew) {
+        true => Ok(Input::Report(crew, report)),
+        false => Err("the worker names other groups than its subject does".to_owned()),
     }
 }
 

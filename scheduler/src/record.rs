@@ -12,9 +12,9 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use tickwheel_common::{
     Json, Key, Name, StateJson, Timestamp,
-    api::{LastRun, Pause, Totals},
+    api::{LastRun, Pause, Scope, Totals},
     job::Job,
-    run::{Cause, Origin, Run, RunId},
+    run::{Cause, Origin, Run, RunId, RunState},
     wire::{ProcessId, Token},
 };
 
@@ -60,8 +60,7 @@ pub(crate) struct JobState {
     /// Differs between jobs that have had the same name.
     pub incarnation: u64,
     pub revision: u32,
-    /// Runs of lower revisions belong to a deleted job.
-    pub first_revision: u32,
+    pub recent: Recent,
     /// The lines that have waiting runs, and the retired ones that have any open run.
     pub lines: Box<[(LineId, Backlog)]>,
     /// For each schedule. It is empty if the job's score in the wheel says it all, which saves a write for each fire.
@@ -78,6 +77,15 @@ pub(crate) struct JobState {
 /// The state that most jobs have no use for, and that takes no room in those.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Extras {
+    /// Runs of lower revisions belong to a deleted job.
+    pub first_revision: u32,
+    /// A run has failed for good, and none has succeeded since.
+    pub is_failing: bool,
+    /// From when `expect_success_within` counts, and by when Redis expects a success.
+    pub expecting_since: Timestamp,
+    pub expected_by: Option<Timestamp>,
+    /// That of whoever wrote the definition, beyond which it triggers nothing.
+    pub author_scope: Scope,
     /// Under `overlap = "replace"`, the run that replaces all others up to that revision.
     pub replacing: Option<(RunId, u32)>,
     /// How many timers are pending, and a time that none is before.
@@ -89,6 +97,22 @@ pub(crate) struct Extras {
     pub starts: Starts,
     pub rated_values: u64,
     pub picks: Picks,
+}
+
+/// How a job's latest runs ended, in three bits each.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Recent(u32);
+
+impl Recent {
+    pub fn push(&mut self, ending: RunState) {
+        self.0 = self.0 << 3 | RunState::ENDINGS.iter().position(|&it| it == ending).map_or(0, |at| at as u32 + 1);
+    }
+
+    /// Oldest first.
+    pub fn endings(self) -> Vec<RunState> {
+        let codes = (0..10).rev().filter_map(|age| (self.0 >> (3 * age) & 7).checked_sub(1));
+        codes.filter_map(|code| RunState::ENDINGS.get(code as usize).copied()).collect()
+    }
 }
 
 /// Recent starts, as the time of the last of some and their number, oldest first.
@@ -105,7 +129,8 @@ pub(crate) struct Picks {
 impl JobState {
     /// For a new job, whose name has had runs up to `revision`.
     pub fn new(incarnation: u64, revision: u32) -> Self {
-        Self { incarnation, revision, first_revision: revision + 1, ..Self::default() }
+        let extras = (revision > 0).then(|| Box::new(Extras { first_revision: revision + 1, ..Extras::default() }));
+        Self { incarnation, revision, extras, ..Self::default() }
     }
 
     pub fn extras(&self) -> &Extras {
@@ -248,6 +273,7 @@ pub(crate) struct ChildTrigger {
     pub parent: RunId,
     pub ancestors: Vec<Name>,
     pub at: Timestamp,
+    pub scope: Scope,
 }
 
 impl OpenRun {
@@ -324,6 +350,11 @@ impl Position {
 
     pub fn order_at(time: Timestamp) -> u64 {
         (time.0 as u64) << 12
+    }
+
+    /// A run whose attempt was lost goes first, and has no time of its own here.
+    pub fn waiting_since(self) -> Timestamp {
+        if self.order == 0 { self.id.time() } else { self.ready_at() }
     }
 
     pub fn ready_at(self) -> Timestamp {

@@ -13,13 +13,16 @@ use tokio::{net::TcpListener, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Config, api,
+    Config, alerts,
+    api::{self, App},
     commander::Commander,
+    console,
     engine::Engine,
     inputs,
     machine::Input,
     services::{Notice, Services},
     store::{Store, StoreError},
+    traces,
 };
 
 const DEFAULT_PARTITIONS: u16 = 16;
@@ -32,7 +35,8 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(3);
 pub async fn run(config: Config, listener: TcpListener, stop: CancellationToken) -> Result<()> {
     let (id, address): (ProcessId, _) = (rand::random(), listener.local_addr()?);
     let (started, starting) = (Arc::new(OnceLock::new()), Notice::new("this replica is starting"));
-    let router = api::router(config.token.clone(), started.clone(), starting.clone());
+    let app = App::new(config.token.clone(), started.clone(), starting.clone(), stop.clone());
+    let router = api::router(app.clone(), console::router(app));
     let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
     let mut callers = JoinSet::new();
     let serving = axum::serve(listener, router).with_graceful_shutdown(stop.clone().cancelled_owned());
@@ -43,23 +47,20 @@ pub async fn run(config: Config, listener: TcpListener, stop: CancellationToken)
         return Ok(());
     };
     let (deliveries, to_deliver) = tokio::sync::mpsc::unbounded_channel();
-    let (engine, handle) = Engine::new(id, &config, partitions, deliveries);
+    let (traced, to_export) = tokio::sync::mpsc::channel(traces::MOST_WAITING);
+    let (engine, handle) = Engine::new(id, &config, partitions, deliveries, traced);
     let mut engine = std::pin::pin!(async { on_own_thread("tickwheel-engine", || engine.run()).await? });
-    let nats = config.nats.connect("tickwheel scheduler inputs").await?;
+    let subjects = Subjects(config.namespace.clone());
+    let nats = config.nats.with_inbox(subjects.scheduler_inbox()).connect("tickwheel scheduler inputs").await?;
     let services = Services {
         store: Store::new(config.redis.clone(), config.namespace.clone(), partitions),
-        commander: Commander {
-            replica: id,
-            engine: handle.clone(),
-            nats,
-            subjects: Subjects(config.namespace.clone()),
-            partitions,
-        },
+        commander: Commander { replica: id, engine: handle.clone(), nats, subjects, partitions },
         config: Arc::new(config),
         stream: Notice::new("the stream for published triggers is not set up yet"),
         feeds: Default::default(),
         server: Notice::default(),
         replication: Notice::default(),
+        receivers: Arc::default(),
     };
     started.get_or_init(|| services.clone());
     callers.spawn(inputs::serve_calls(services.commander.clone(), stop.clone()));
@@ -70,6 +71,13 @@ pub async fn run(config: Config, listener: TcpListener, stop: CancellationToken)
     background.spawn(inputs::keep_stream(services.clone()));
     background.spawn(inputs::read_feeds(services.clone()));
     background.spawn(services.clone().keep_calendars_alike());
+    background.spawn(services.clone().keep_tallies());
+    if let Some(settings) = services.config.alerts.clone() {
+        background.spawn(alerts::keep_sending(services.clone(), settings));
+    }
+    if let Some(collector) = services.config.otlp.clone() {
+        background.spawn(traces::export(collector, to_export));
+    }
     background.spawn(services.watch_health());
 
     let failure = tokio::select! {

@@ -1,6 +1,7 @@
 //! What a running replica offers its ways in, and what it says about its own health.
 
 use std::{
+    collections::BTreeMap,
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -42,6 +43,8 @@ pub(crate) struct Services {
     pub server: Notice,
     /// Why no write to Redis would count.
     pub replication: Notice,
+    /// Why alerts do not reach a receiver, by its name.
+    pub receivers: Arc<Mutex<BTreeMap<String, String>>>,
 }
 
 impl Services {
@@ -87,7 +90,8 @@ impl Services {
 
     /// What is wrong although commands can be served.
     fn warnings(&self) -> impl Iterator<Item = String> {
-        self.feeds.iter().chain([&self.server]).filter_map(Notice::get)
+        let receivers = self.receivers.lock().expect("nothing panics under this lock").clone();
+        self.feeds.iter().chain([&self.server]).filter_map(Notice::get).chain(receivers.into_values())
     }
 
     /// Watches Redis's settings and memory, and logs each change in what is wrong.

@@ -10,14 +10,36 @@ use super::{Run, RunId, RunState, Timestamp, Value, json, until, until_some};
 pub struct Api {
     pub url: String,
     pub http: reqwest::Client,
-    token: String,
+    pub token: String,
 }
 
 impl Api {
     pub fn new(url: &str, token: &str) -> Self {
         tickwheel_common::net::install_tls();
-        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+        let http = reqwest::Client::builder()
+            .no_proxy()
+            .redirect(reqwest::redirect::Policy::none())
+            .tls_certs_only([])
+            .build()
+            .unwrap();
         Self { url: url.to_owned(), http, token: token.to_owned() }
+    }
+
+    /// The same API, under a new token. No `groups` means all.
+    pub async fn as_token(&self, name: &str, role: &str, groups: &[&str]) -> Self {
+        let request = json!({ "name": name, "role": role, "groups": (!groups.is_empty()).then_some(groups) });
+        let made: Value = self.call(Method::POST, "tokens", request).await;
+        Self::new(&self.url, made["token"].as_str().unwrap())
+    }
+
+    pub async fn sign_in_link(&self) -> String {
+        let link: Value = self.call(Method::POST, "sign-in-links", Value::Null).await;
+        format!("{}{}", self.url, link["path"].as_str().unwrap())
+    }
+
+    pub async fn metrics(&self) -> String {
+        let request = self.http.get(format!("{}/metrics", self.url)).bearer_auth(&self.token);
+        request.send().await.unwrap().error_for_status().unwrap().text().await.unwrap()
     }
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {

@@ -1,7 +1,9 @@
 //! What the tests start, and how they wait.
 
 mod api;
+mod browser;
 mod cluster;
+mod mock;
 mod nats_servers;
 mod node;
 mod process;
@@ -9,6 +11,7 @@ mod proxy;
 mod recorder;
 mod redis_servers;
 mod scripted_worker;
+mod session;
 
 use std::{
     path::{Path, PathBuf},
@@ -24,7 +27,9 @@ pub use tickwheel_common::{
 
 pub use self::{
     api::Api,
+    browser::Browser,
     cluster::{Cluster, Scheduler},
+    mock::{Heard, Mock},
     nats_servers::Nats,
     node::{Node, RedisKind, SetUp},
     process::{Output, Process, run, tickwheel},
@@ -32,6 +37,7 @@ pub use self::{
     recorder::{Recorder, Start},
     redis_servers::Redis,
     scripted_worker::ScriptedWorker,
+    session::Session,
 };
 
 /// Only a failing test waits this long.

@@ -93,17 +93,17 @@ impl Nats {
     }
 }
 
-/// Writes `scheduler.creds` and `worker.creds`, with the permissions that the docs give. Returns the settings under which a
+/// Writes `scheduler.creds` and `worker.creds`, with the permissions that `deploy/` gives. Returns the settings under which a
 /// server accepts them.
 fn issue_credentials(dir: &Path) -> String {
     let (operator, account, system) = (KeyPair::new_operator(), KeyPair::new_account(), KeyPair::new_account());
-    let docs = fs::read_to_string(project("docs/servers.md")).unwrap();
-    for role in ["scheduler", "worker"] {
-        let row = docs.lines().find(|line| line.to_lowercase().starts_with(&format!("| {role} | `"))).unwrap();
-        let cells = Vec::from_iter(row.split('|').map(|cell| Vec::from_iter(cell.split('`').skip(1).step_by(2))));
+    let file = fs::read_to_string(project("deploy/nats-permissions.conf")).unwrap().replace("billing", "default");
+    for (role, name) in [("scheduler", "SCHEDULER"), ("worker", "BILLING_WORKER")] {
+        let lists = file.split(&format!("{name} = {{")).nth(1).unwrap().lines().skip(1);
+        let cells = Vec::from_iter(lists.take(2).map(|list| Vec::from_iter(list.split('"').skip(1).step_by(2))));
         let user = KeyPair::new_user();
         let claims = json!({
-            "type": "user", "pub": { "allow": cells[2] }, "sub": { "allow": cells[3] }, "subs": -1, "data": -1, "payload": -1,
+            "type": "user", "pub": { "allow": cells[0] }, "sub": { "allow": cells[1] }, "subs": -1, "data": -1, "payload": -1,
         });
         let block = |what, text| format!("-----BEGIN {what}-----\r\n{text}\r\n------END {what}------\r\n\r\n");
         let file =

@@ -5,13 +5,17 @@ use futures_util::StreamExt;
 use tickwheel_common::{
     Name,
     action::Capability,
-    nats::Subjects,
+    nats::{Crew, Subjects},
     wire::{self, Claim, Finish, Grant, Heartbeat, Orders, Profile, Report, Token},
 };
 
 use super::{AttemptState, Cluster, RunId, within_patience};
 
 const SUBJECTS: Subjects = Subjects(Name::DEFAULT_NAMESPACE);
+
+fn crew() -> Crew {
+    Crew::of(&[Name::DEFAULT_GROUP])
+}
 
 pub struct ScriptedWorker {
     id: u64,
@@ -24,7 +28,7 @@ impl ScriptedWorker {
     /// It can run the handler `work`, and has no free slot, so it gets only what it claims unasked.
     pub async fn join(cluster: &Cluster) -> Self {
         let (id, client) = (rand::random(), cluster.nats_client().await);
-        let orders = client.subscribe(SUBJECTS.worker(id)).await.unwrap();
+        let orders = client.subscribe(SUBJECTS.worker(&crew(), id)).await.unwrap();
         let mut worker = Self { id, seq: 0, client, orders };
         worker.heartbeat(1, &[]).await;
         worker
@@ -44,7 +48,7 @@ impl ScriptedWorker {
             heartbeat: None,
         };
         fill(&mut report);
-        self.client.publish(SUBJECTS.report_to_all(), wire::encode(&report).into()).await.unwrap();
+        self.client.publish(SUBJECTS.report(&crew(), None), wire::encode(&report).into()).await.unwrap();
     }
 
     pub async fn heartbeat(&mut self, next_token: Token, running: &[Claim]) {

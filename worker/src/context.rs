@@ -104,6 +104,11 @@ impl Context {
         self.0.grant.parent
     }
 
+    /// The W3C trace context of the run's trigger, to be the parent of the handler's spans.
+    pub fn traceparent(&self) -> Option<String> {
+        self.0.grant.traceparent.as_ref().map(ToString::to_string)
+    }
+
     /// The name of the step, in a job that has steps.
     pub fn step(&self) -> Option<&str> {
         self.task()?.step.as_ref().map(Name::as_str)

@@ -74,6 +74,7 @@ fn facts(context: &Context) -> Result<HeaderMap> {
         ("tickwheel-key", context.key().map(escaped)),
         ("tickwheel-shard", Some(context.shard().to_string())),
         ("tickwheel-shards", Some(context.shards().to_string())),
+        ("traceparent", context.traceparent()),
         ("tickwheel-step", context.step().map(str::to_owned)),
         ("tickwheel-parent", context.parent().map(|parent| parent.to_string())),
     ];

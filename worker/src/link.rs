@@ -10,9 +10,9 @@ use foldhash::HashMap;
 use futures_util::{FutureExt, StreamExt, stream::SelectAll};
 use tickwheel_common::{
     Name,
-    nats::{NatsUrl, Subjects},
+    nats::{Crew, NatsUrl, Subjects},
     run::RunId,
-    wire::{self, Grant, ProcessId, Profile, Report, Token},
+    wire::{self, Grant, Orders, ProcessId, Profile, Report, Token},
 };
 use tokio::{
     runtime::Handle,
@@ -56,6 +56,7 @@ pub(crate) struct Setup {
 
 struct Link {
     setup: Setup,
+    crew: Crew,
     client: Client,
     surroundings: Arc<Surroundings>,
     queues: SelectAll<Subscriber>,
@@ -69,8 +70,10 @@ struct Link {
 /// Serves until the drain is over.
 pub(crate) async fn serve(mut setup: Setup) -> Result<()> {
     let id: ProcessId = rand::random();
-    let client = setup.nats.connect(&format!("tickwheel worker {}", setup.profile.name)).await?;
-    let (own, all) = (setup.subjects.worker(id), setup.subjects.all_workers());
+    let crew = Crew::of(&setup.profile.groups);
+    let client =
+        setup.nats.with_inbox(crew.inbox()).connect(&format!("tickwheel worker {}", setup.profile.name)).await?;
+    let (own, all) = (setup.subjects.worker(&crew, id), setup.subjects.all_workers());
     let mut orders = futures_util::stream::select(client.subscribe(own).await?, client.subscribe(all).await?);
     let mut machine = Machine::new(id, setup.profile.clone());
     let (ended, mut endings) = mpsc::unbounded_channel();
@@ -84,6 +87,7 @@ pub(crate) async fn serve(mut setup: Setup) -> Result<()> {
         Arc::new(Surroundings { name: setup.profile.name.to_string(), grace: setup.grace, secrets, logs });
     let mut link = Link {
         setup,
+        crew,
         client,
         surroundings,
         queues: SelectAll::new(),
@@ -135,6 +139,7 @@ pub(crate) async fn serve(mut setup: Setup) -> Result<()> {
             .or_else(|| link.queues.next().now_or_never().flatten())
         {
             match wire::decode(&next.payload) {
+                Ok(Orders { drain: true, .. }) => link.setup.drain.cancel(),
                 Ok(orders) => machine.on_orders(now(), orders),
                 Err(cause) => link.count_garbage(&next.subject, &cause),
             }
@@ -185,8 +190,7 @@ impl Link {
 
     /// Any report may be lost, so none is queued for a connection that is down.
     async fn send(&self, to: Option<ProcessId>, report: &Report) {
-        let subjects = &self.setup.subjects;
-        let subject = to.map_or_else(|| subjects.report_to_all(), |replica| subjects.report(replica));
+        let subject = self.setup.subjects.report(&self.crew, to);
         if self.is_connected()
             && let Err(error) = self.client.publish(subject, wire::encode(report).into()).await
         {

@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand, value_parser};
 use tickwheel_common::{
-    Json, Key, Name, Span, Timestamp, limits,
+    Json, Key, Name, Span, Timestamp,
+    api::Condition,
+    limits,
     run::{RunId, RunState},
     schedule::{Moment, Zone},
 };
@@ -217,6 +219,14 @@ pub struct WhyArgs {
 
 #[derive(Args)]
 pub struct JobsArgs {
+    /// Only names that have this in them
+    pub search: Option<Name>,
+    /// Only this group's jobs
+    #[arg(long)]
+    pub group: Option<Name>,
+    /// Only jobs that are `failing`, or `paused`
+    #[arg(long, value_name = "CONDITION")]
+    pub only: Option<Condition>,
     /// Start after this name
     #[arg(long, value_name = "JOB")]
     pub after: Option<Name>,
@@ -231,6 +241,9 @@ pub struct JobsArgs {
 pub struct RunsArgs {
     /// Only this job's runs, or the run of this id
     pub job: Option<Name>,
+    /// Only this group's runs
+    #[arg(long)]
+    pub group: Option<Name>,
     /// queued, running, succeeded, failed, cancelled, skipped or missed
     #[arg(long)]
     pub state: Option<RunState>,

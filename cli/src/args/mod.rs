@@ -1,5 +1,6 @@
 //! The command line.
 
+mod access;
 mod asking;
 mod bench;
 mod serving;
@@ -9,7 +10,7 @@ use std::{path::PathBuf, str::FromStr};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use tickwheel_common::{Name, run::RunId};
 
-pub use self::{asking::*, bench::*, serving::*};
+pub use self::{access::*, asking::*, bench::*, serving::*};
 
 pub const DEFAULT_LISTEN: &str = "127.0.0.1:8470";
 
@@ -111,6 +112,21 @@ pub enum Command {
     Workers(Format),
     /// Say what is running and what is wrong; exits 1 if commands cannot be served
     Status(StatusArgs),
+    /// Have a worker finish what it runs, and end
+    Drain {
+        /// Its id, from `tickwheel workers`
+        worker: Name,
+    },
+    /// Print a link that signs in to the console once, with your token's rights
+    Console,
+    /// Manage the console's users
+    #[command(subcommand)]
+    User(UserCommand),
+    /// Manage API tokens
+    #[command(subcommand)]
+    Token(TokenCommand),
+    /// List who changed what, newest first
+    Audit(AuditArgs),
     /// Measure a workload on private servers and print one JSON line
     Bench(BenchArgs),
     #[command(hide = true)]

@@ -15,6 +15,16 @@ pub struct Namespace {
 }
 
 #[derive(Args)]
+pub struct Outlets {
+    /// A TOML file that says who gets alerts
+    #[arg(long, env = "TICKWHEEL_ALERTS", value_name = "FILE")]
+    pub alerts: Option<PathBuf>,
+    /// An OpenTelemetry collector's OTLP/HTTP address, like http://localhost:4318, for the runs of traced triggers
+    #[arg(long, env = "TICKWHEEL_OTLP", hide_env_values = true, value_name = "URL")]
+    pub otlp: Option<url::Url>,
+}
+
+#[derive(Args)]
 pub struct DevArgs {
     /// Job files to apply
     #[arg(value_name = "FILE")]
@@ -22,6 +32,8 @@ pub struct DevArgs {
     /// The API's loopback address [default: 127.0.0.1:8470, or a free port if that is taken]
     #[arg(long, env = "TICKWHEEL_LISTEN", value_name = "ADDR")]
     pub listen: Option<String>,
+    #[command(flatten)]
+    pub outlets: Outlets,
     #[command(flatten)]
     pub namespace: Namespace,
 }
@@ -49,6 +61,8 @@ pub struct SchedulerArgs {
     /// The API's address
     #[arg(long, env = "TICKWHEEL_LISTEN", value_name = "ADDR", default_value = DEFAULT_LISTEN)]
     pub listen: String,
+    #[command(flatten)]
+    pub outlets: Outlets,
     #[command(flatten)]
     pub namespace: Namespace,
     /// How many partitions a new namespace gets [default: 16]

@@ -251,7 +251,7 @@ impl Rig {
     /// What Redis has recorded of all jobs.
     pub async fn totals(&self) -> Result<Totals> {
         let mut sum = Totals::default();
-        for JobView { totals, .. } in self.client.jobs(None, usize::MAX).await? {
+        for JobView { totals, .. } in self.client.jobs(Default::default()).await? {
             sum.succeeded += totals.succeeded;
             sum.failed += totals.failed;
             sum.missed += totals.missed;

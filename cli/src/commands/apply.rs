@@ -107,7 +107,7 @@ pub async fn apply(client: &Client, contents: &Contents, args: &ApplyArgs) -> Re
 
 async fn prune(client: &Client, contents: &Contents, args: &ApplyArgs) -> Result<Vec<Applied>> {
     let kept: HashSet<_> = contents.jobs.iter().map(|(name, _)| name).collect();
-    let all = client.jobs(None, usize::MAX).await?;
+    let all = client.jobs(Default::default()).await?;
     let gone: Vec<_> = all.into_iter().filter(|job| job.owner == args.owner && !kept.contains(&job.name)).collect();
     if let Some(job) = gone.iter().find(|job| job.timers > 0) {
         bail!(

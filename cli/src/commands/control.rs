@@ -1,4 +1,4 @@
-//! `trigger`, `cancel`, `pause`, `resume` and `delete`.
+//! `trigger`, `cancel`, `pause`, `resume`, `delete` and `drain`.
 
 use std::io;
 
@@ -80,4 +80,9 @@ pub async fn resume(client: &Client, job: &Name) -> Result<()> {
 pub async fn delete(client: &Client, job: &Name, force: bool) -> Result<()> {
     client.delete(&format!("jobs/{job}"), &DeleteQuery { owner: None, force }).await?;
     output::line(format_args!("deleted {job}"))
+}
+
+pub async fn drain(client: &Client, worker: &Name) -> Result<()> {
+    client.command(&format!("workers/{worker}/drain")).await?;
+    output::line(format_args!("worker {worker} takes no more runs, and ends when it has finished its own"))
 }

@@ -10,7 +10,11 @@ use tickwheel_worker::Worker;
 use tokio::net::{TcpListener, lookup_host};
 use tokio_util::sync::CancellationToken;
 
-use super::{apply::apply, serve::listen};
+use super::{
+    access::console_link,
+    apply::apply,
+    serve::{listen, read_alerts},
+};
 use crate::{
     args::{ApplyArgs, Common, DEFAULT_LISTEN, DevArgs, Format, Usage, WorkerArgs, parse_secret},
     client::Client,
@@ -22,7 +26,7 @@ use crate::{
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub async fn run(args: DevArgs, common: &Common) -> Result<()> {
-    let contents = Contents::read(&args.files)?;
+    let (contents, alerts) = (Contents::read(&args.files)?, read_alerts(&args.outlets)?);
     let (dir, stop) = (&common.dir, CancellationToken::new());
     let _lock = dev_files::claim(dir)?;
     on_signals([stop.clone()])?;
@@ -43,6 +47,8 @@ pub async fn run(args: DevArgs, common: &Common) -> Result<()> {
         partitions: None,
         disposable_data: false,
         stream_replicas: None,
+        alerts,
+        otlp: args.outlets.otlp,
         tuning: Tuning::default(),
     };
     let (mut redis, mut nats) =
@@ -93,13 +99,15 @@ async fn set_up(access: &DevAccess, dir: &Path, contents: &Contents) -> Result<(
             ApplyArgs { paths: Vec::new(), dry_run: false, owner: None, prune: false, format: Format { json: false } };
         apply(&client, contents, &plain).await?;
     }
+    let link = console_link(&client).await?;
     let (program, env) = (std::env::args().next().unwrap_or_default(), dir.join("env"));
     let flag = if dir == Path::new(".tickwheel") { String::new() } else { format!(" --dir {}", dir.display()) };
     output::line(format_args!(
         "\ntickwheel is ready. Ctrl-C stops it, and its data stays in {dir}.\n  \
-           API    {url}\n  \
-           NATS   127.0.0.1:{nats}\n  \
-           Redis  127.0.0.1:{redis}\n\
+           Console  {link}\n  \
+           API      {url}\n  \
+           NATS     127.0.0.1:{nats}\n  \
+           Redis    127.0.0.1:{redis}\n\
          In another terminal, in this folder:\n  \
            {program} runs{flag}\n\
          The token and the servers' URLs, for curl and your own workers:\n  \

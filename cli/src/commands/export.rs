@@ -13,7 +13,7 @@ use crate::{
 pub async fn run(client: &Client, ExportArgs { owner, format }: ExportArgs) -> Result<()> {
     let is_wanted = |own: &Option<Name>| owner.is_none() || *own == owner;
     let calendars = client.calendars().await?.into_iter().filter(|(_, calendar)| is_wanted(&calendar.owner));
-    let jobs = client.jobs(None, usize::MAX).await?.into_iter().filter(|job| is_wanted(&job.owner));
+    let jobs = client.jobs(Default::default()).await?.into_iter().filter(|job| is_wanted(&job.owner));
     if format.json {
         return output::json(&JobFile {
             calendars: Entries(calendars.map(|(name, calendar)| (name.to_string(), calendar.definition)).collect()),

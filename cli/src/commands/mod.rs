@@ -1,5 +1,6 @@
 //! One module for each command, or for a few small ones of a kind.
 
+pub mod access;
 pub mod apply;
 pub mod calendar;
 pub mod control;

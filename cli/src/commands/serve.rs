@@ -1,17 +1,21 @@
 //! `scheduler` and `worker`.
 
-use std::{fs, io, path::Path};
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result, anyhow};
 use tickwheel_common::{Span, nats, process::on_signals};
-use tickwheel_scheduler::{Config, RedisUrl, Tuning};
+use tickwheel_scheduler::{AlertSettings, Config, RedisUrl, Tuning};
 use tickwheel_worker::Worker;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    args::{Common, DEFAULT_LISTEN, SchedulerArgs, Usage, WorkerArgs, parse_secret},
+    args::{Common, DEFAULT_LISTEN, Outlets, SchedulerArgs, Usage, WorkerArgs, parse_secret},
     dev_files::DevAccess,
+    job_file,
     text_file::TextFile,
 };
 
@@ -25,6 +29,8 @@ pub async fn scheduler(args: SchedulerArgs, common: &Common) -> Result<()> {
         namespace: args.namespace.namespace,
         partitions: args.partitions,
         disposable_data: args.disposable_data,
+        alerts: read_alerts(&args.outlets)?,
+        otlp: args.outlets.otlp,
         tuning: Tuning {
             lease: args.lease.map_or(default.lease, Span::to_duration),
             worker_timeout: args.worker_timeout.map_or(default.worker_timeout, Span::to_duration),
@@ -40,6 +46,11 @@ pub async fn scheduler(args: SchedulerArgs, common: &Common) -> Result<()> {
     let stop = CancellationToken::new();
     on_signals([stop.clone()])?;
     tickwheel_scheduler::run(config, listen(&args.listen).await?, stop).await
+}
+
+pub fn read_alerts(outlets: &Outlets) -> Result<Option<AlertSettings>> {
+    let read = |path: &PathBuf| job_file::read_settings(path, AlertSettings::from_json).context("--alerts");
+    outlets.alerts.as_ref().map(read).transpose()
 }
 
 pub async fn listen(address: &str) -> Result<TcpListener> {

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use tickwheel_common::{
     Name,
-    api::{JobView, RunsQuery, Status, StatusQuery, WorkerView},
+    api::{JobView, JobsQuery, RunsQuery, Status, StatusQuery, WorkerView},
     run::{AttemptState, Run, RunId, RunState, Task},
     shorten,
 };
@@ -18,8 +18,8 @@ pub fn or_dash(value: Option<impl ToString>) -> String {
     value.map_or("-".to_owned(), |value| value.to_string())
 }
 
-pub async fn jobs(client: &Client, JobsArgs { after, limit, format }: JobsArgs) -> Result<()> {
-    let jobs = client.jobs(after, limit.unwrap_or(usize::MAX)).await?;
+pub async fn jobs(client: &Client, JobsArgs { search, group, only, after, limit, format }: JobsArgs) -> Result<()> {
+    let jobs = client.jobs(JobsQuery { after, prefix: None, contains: search, group, only, limit }).await?;
     if format.json {
         return output::json(&jobs);
     }
@@ -52,9 +52,11 @@ pub async fn jobs(client: &Client, JobsArgs { after, limit, format }: JobsArgs) 
     )
 }
 
-pub async fn runs(client: &Client, RunsArgs { job, state, since, key, limit, format }: RunsArgs) -> Result<()> {
+pub async fn runs(client: &Client, RunsArgs { job, group, state, since, key, limit, format }: RunsArgs) -> Result<()> {
     let path = job.as_ref().map_or("runs".to_owned(), |job| format!("jobs/{job}/runs"));
-    let listed = client.get(&path, &RunsQuery { state, since, key, limit: limit.map(|limit| limit as usize) }).await;
+    let listed = client
+        .get(&path, &RunsQuery { state, since, until: None, group, key, limit: limit.map(|limit| limit as usize) })
+        .await;
     let (runs, only): (Vec<Run>, _) = match (listed, job.and_then(|name| name.as_str().parse::<RunId>().ok())) {
         (Err(_), Some(id)) => {
             let run: Run = client.get(&format!("runs/{id}"), &()).await?;

@@ -3,6 +3,7 @@
 mod toml_text;
 
 use std::{
+    borrow::Cow,
     collections::HashMap,
     fs, io,
     path::{Path, PathBuf},
@@ -60,14 +61,11 @@ impl Contents {
 
     /// Returns the faults. The error is one of TOML's syntax, which hides all others.
     fn add(&mut self, source: &Source) -> Result<Vec<Invalid>> {
-        let converted = (!source.is_json).then(|| toml_text::to_json(&source.file.text)).transpose();
-        let converted =
-            converted.map_err(|(offset, cause)| refusal(vec![format!("{}: {cause}", source.file.place(offset))], 0))?;
-        let file: JobFile<&RawValue, &RawValue> =
-            match input::from_json(converted.as_ref().unwrap_or(&source.file.text).as_bytes()) {
-                Ok(file) => file,
-                Err(fault) => return Ok(vec![fault]),
-            };
+        let json = source.json().map_err(|fault| refusal(vec![fault], 0))?;
+        let file: JobFile<&RawValue, &RawValue> = match input::from_json(json.as_bytes()) {
+            Ok(file) => file,
+            Err(fault) => return Ok(vec![fault]),
+        };
         let mut faults = Vec::new();
         let calendars = job::check_all("calendars", &file.calendars, |json| input::from_json(json), &mut faults);
         let jobs = job::check_all("jobs", &file.jobs, Job::from_json, &mut faults);
@@ -97,6 +95,13 @@ impl Contents {
         let shown: Vec<_> = faults.by_ref().take(MOST_FAULTS_SHOWN).map(describe).collect();
         (!shown.is_empty()).then(|| refusal(shown, faults.count()))
     }
+}
+
+/// Reads a file of settings, with faults placed as in a job file.
+pub fn read_settings<T>(path: &Path, check: impl Fn(&[u8]) -> Result<T, Invalid>) -> Result<T> {
+    let source = Source::read(path)?;
+    let json = source.json().map_err(anyhow::Error::msg)?;
+    check(json.as_bytes()).map_err(|fault| anyhow::Error::msg(source.describe(&fault)))
 }
 
 fn refusal(faults: Vec<String>, unshown: usize) -> anyhow::Error {
@@ -133,6 +138,15 @@ impl Source {
     fn read(path: &Path) -> Result<Self> {
         let file = TextFile::read(path)?;
         Ok(Self { is_json: has_extension(path, "json") || file.text.trim_start().starts_with('{'), file })
+    }
+
+    fn json(&self) -> Result<Cow<'_, str>, String> {
+        let placed = |(offset, cause)| format!("{}: {cause}", self.file.place(offset));
+        if self.is_json {
+            Ok(Cow::from(&self.file.text))
+        } else {
+            toml_text::to_json(&self.file.text).map(Cow::from).map_err(placed)
+        }
     }
 
     fn describe(&self, fault: &Invalid) -> String {

@@ -1,12 +1,13 @@
 //! The bodies of the HTTP API.
 
+mod access;
 mod schedules;
 mod timers;
 
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-pub use self::{schedules::*, timers::*};
+pub use self::{access::*, schedules::*, timers::*};
 use crate::{
     Json, Key, Name, StateJson, Timestamp,
     input::{Entries, Invalid},
@@ -53,9 +54,32 @@ pub struct JobView {
     pub timers: u64,
     pub last_run: Option<LastRun>,
     pub totals: Totals,
+    /// How its latest ten runs ended, oldest first.
+    pub recent: Vec<RunState>,
+    /// A run has failed for good, and none has succeeded since.
+    pub failing: bool,
     /// What its runs have saved.
     #[schema(value_type = Option<Object>)]
     pub state: Option<StateJson>,
+}
+
+/// A definition that a job has had.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Revision {
+    pub revision: u32,
+    #[schema(value_type = JobSpec)]
+    pub definition: Job,
+    pub since: Timestamp,
+    /// Who made the next, unless this is the current one.
+    pub replaced_by: Option<String>,
+}
+
+keywords! {
+    /// What jobs can be listed by.
+    Condition {
+        Failing = "failing",
+        Paused = "paused",
+    }
 }
 
 /// Who paused a job, and when.
@@ -89,6 +113,12 @@ pub struct Totals {
 pub struct JobsQuery {
     /// The last name of the page before.
     pub after: Option<Name>,
+    /// Only names that start with this.
+    pub prefix: Option<Name>,
+    /// Only names that have this in them, in any letter case. It reads all names.
+    pub contains: Option<Name>,
+    pub group: Option<Name>,
+    pub only: Option<Condition>,
     /// Default 1000, at most 10000. A shorter page is the last.
     pub limit: Option<usize>,
 }
@@ -101,6 +131,9 @@ pub struct RunsQuery {
     pub state: Option<RunState>,
     /// Only runs scheduled at or after this time. UTC unless it has an offset.
     pub since: Option<Moment>,
+    /// Only runs scheduled at or before this time.
+    pub until: Option<Moment>,
+    pub group: Option<Name>,
     pub key: Option<Key>,
     /// Default 100, at most 10000.
     pub limit: Option<usize>,

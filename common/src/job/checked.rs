@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _, se
 use serde_json::value::RawValue;
 use smol_str::SmolStr;
 
-use super::{JobSpec, Misfire, OnLost, Overlap, Rate, Route, Step, actions};
+use super::{EmailAddress, JobSpec, Misfire, OnLost, Overlap, Rate, Route, Step, actions};
 use crate::{
     Json, Name, Span,
     action::Action,
@@ -45,6 +45,8 @@ pub struct Terms {
     pub worker: Option<SmolStr>,
     pub action: Action,
     pub steps: Box<[Step]>,
+    /// Its group, or those of all its steps.
+    pub groups: Arc<[Name]>,
     pub route: Route,
     pub route_by: Option<SmolStr>,
     pub shards: Option<u32>,
@@ -55,6 +57,8 @@ pub struct Terms {
     pub on_success: Box<[Name]>,
     pub on_failure: Box<[Name]>,
     pub events: bool,
+    pub expect_success_within: Option<Span>,
+    pub alert_emails: Vec<EmailAddress>,
     pub timeout: Option<Span>,
     pub retries: u32,
     pub backoff: Span,
@@ -136,6 +140,12 @@ impl Terms {
         at_least("timeout", spec.timeout, Span::MILLISECOND)?;
         at_least("lost_after", spec.lost_after, Job::LEAST_LOST_AFTER)?;
         at_least("misfire_after", spec.misfire_after, Span::from_secs(1))?;
+        at_least("expect_success_within", spec.expect_success_within, Span::from_secs(1))?;
+        let is_crowded = spec.alert_emails.as_ref().is_some_and(|list| list.0.len() > limits::ALERT_EMAILS);
+        refuse_any(
+            &[("alert_emails", is_crowded)],
+            &format!("has too many; use at most {}, or a mailing list", limits::ALERT_EMAILS),
+        )?;
         if spec.retries > Some(limits::RETRIES) {
             return Err(Invalid::new("retries", format!("is too many; use at most {}", limits::RETRIES)));
         }
@@ -157,6 +167,12 @@ impl Terms {
         };
         Ok(Self {
             source: source.into(),
+            groups: BTreeSet::from_iter(steps.iter().map(|step| &step.job.group).chain([&group]))
+                .into_iter()
+                .cloned()
+                .collect(),
+            expect_success_within: spec.expect_success_within,
+            alert_emails: spec.alert_emails.map(|list| list.0).unwrap_or_default(),
             group,
             worker,
             action,

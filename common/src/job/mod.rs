@@ -2,6 +2,7 @@
 
 mod actions;
 mod checked;
+mod email;
 mod rate;
 mod schedules;
 mod spec;
@@ -11,6 +12,7 @@ mod tests;
 
 pub use self::{
     checked::{Job, Limits, Terms, check_all},
+    email::EmailAddress,
     rate::Rate,
     spec::*,
     steps::Step,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::Rate;
+use super::{EmailAddress, Rate};
 use crate::{
     Json, Name, Span,
     action::{Method, Setting},
@@ -72,6 +72,10 @@ optional_fields! {
         on_failure: List<Name>,
         /// Publish what happens to its runs on NATS.
         events: bool,
+        /// Alert when this long passes with no success.
+        expect_success_within: Span,
+        /// Addresses that get its alerts, beside the schedulers' receivers.
+        alert_emails: List<EmailAddress>,
         params: Json,
         params_json: String,
         /// How long one attempt may take. Default none.

@@ -1,10 +1,10 @@
 //! Applying the contents of job files.
 
-use axum::Json;
+use axum::{Json, http::StatusCode};
 use serde_json::value::{RawValue, to_raw_value};
 use tickwheel_common::{
     Name, Timestamp,
-    api::{Applied, ApplyRequest, Change, Kind},
+    api::{Applied, ApplyRequest, Change, Kind, Role},
     input,
     job::{self, Job, JobSpec},
     schedule::{Calendar, Calendars},
@@ -13,12 +13,13 @@ use tickwheel_common::{
 use super::{
     ApiError, Result,
     extract::{Body, batch_size},
+    jobs::foreign_children,
 };
 use crate::{
+    access::Caller,
     command::{Action, CalendarEdit, Done, Guard, Outcome, RefusalKind},
     progress::{self, Plan},
     record::StoredJob,
-    services::Services,
 };
 
 const TIMES_SHOWN: usize = 3;
@@ -28,10 +29,11 @@ const TIMES_SHOWN: usize = 3;
 /// All are checked before any is applied. Jobs are then applied one by one, and the request is safe to repeat.
 #[utoipa::path(post, path = "/api/v1/apply", operation_id = "apply_jobs", tag = "jobs", request_body = ApplyRequest<JobSpec, Calendar>,
     responses((status = OK, description = "What became of each calendar, and then of each job", body = Vec<Applied>), ApiError))]
-pub(super) async fn apply(
-    services: Services,
+pub(crate) async fn apply(
+    caller: Caller,
     Body(request): Body<ApplyRequest<Box<RawValue>, Box<RawValue>>>,
 ) -> Result<Json<Vec<Applied>>> {
+    caller.require(Role::Editor)?;
     batch_size("jobs", request.jobs.0.len().max(request.calendars.0.len()))?;
     let mut faults = Vec::new();
     let edits = job::check_all("calendars", &request.calendars, |json| input::from_json(json).map(Some), &mut faults);
@@ -39,12 +41,21 @@ pub(super) async fn apply(
     if !faults.is_empty() {
         return Err(faults.into());
     }
-    let (guard, dry_run) = (Guard { owner: request.owner, respect_owner: true, if_match: None }, request.dry_run);
-    let (before, edit) = (services.store.calendars(0).await?, CalendarEdit { edits, guard: guard.clone() });
+    let foreign = jobs.iter().zip(foreign_children(&caller, jobs.iter().map(|(_, job)| job)).await?);
+    faults.extend(foreign.filter_map(|((name, _), fault)| Some(fault?.within(&format!("jobs.{name}")))));
+    if !faults.is_empty() {
+        return Err(ApiError::from(faults).with_status(StatusCode::FORBIDDEN));
+    }
+    let (guard, dry_run) = (Guard { owner: request.owner, respect_owner: true, ..Guard::default() }, request.dry_run);
+    let (before, edit) = (caller.store.calendars(0).await?, CalendarEdit { edits, guard: guard.clone() });
     let names: Vec<_> = edit.edits.iter().map(|(name, _)| name.clone()).collect();
     let (after, mut changes) = edit.applied_to(&before)?;
-    if !dry_run && !names.is_empty() {
-        changes = services.edit_calendars(edit).await?;
+    let changes_calendars = changes.iter().any(|&change| change != Change::Unchanged);
+    if changes_calendars {
+        caller.require_everywhere(Role::Editor)?;
+    }
+    if !dry_run && !names.is_empty() && caller.sees(&[]) {
+        changes = caller.edit_calendars(edit).await?;
     }
     let mut applied = Vec::from_iter(names.into_iter().zip(changes).map(|(name, change)| {
         let old = before.by_name.get(&name).filter(|_| change == Change::Updated);
@@ -54,12 +65,12 @@ pub(super) async fn apply(
         }
     }));
 
-    let stored = services.store.jobs_by_name(jobs.iter().map(|(name, _)| name.clone())).await?;
-    let context = Context { before, after, dry_run, now: services.commander.now() };
+    let stored = caller.store.jobs_by_name(jobs.iter().map(|(name, _)| name.clone())).await?;
+    let context = Context { before, after, dry_run, now: caller.commander.now() };
     let commands = jobs.iter().map(|(name, job)| {
-        services.commander.command(name.clone(), Action::Put { definition: job.clone(), guard: guard.clone(), dry_run })
+        caller.command(name.clone(), Action::Put { definition: job.clone(), guard: guard.clone(), dry_run })
     });
-    let outcomes = services.commander.submit(commands.collect()).await;
+    let outcomes = caller.commander.submit(commands.collect()).await;
     if dry_run && outcomes.iter().any(|outcome| outcome.as_ref().is_err_and(|it| it.kind == RefusalKind::Unavailable)) {
         let why = "nothing was applied, as no scheduler could check the jobs; `tickwheel status` says what is wrong";
         return Err(RefusalKind::Unavailable.because(why).into());

@@ -15,21 +15,19 @@ use tickwheel_common::{
 };
 
 use super::{ApiError, App, Result};
-use crate::services::Services;
+use crate::access::Caller;
 
-impl FromRequestParts<App> for Services {
+impl FromRequestParts<App> for Caller {
     type Rejection = ApiError;
 
-    async fn from_request_parts(_: &mut Parts, app: &App) -> Result<Self> {
-        app.started
-            .get()
-            .cloned()
-            .ok_or_else(|| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, app.obstacles().join("; ")))
+    /// Only the first admin token gets this far with no caller, while the replica is starting.
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
+        parts.extensions.remove().ok_or_else(|| app.not_started())
     }
 }
 
 /// The parameter at position `N` in the path.
-pub(super) struct Path<T, const N: usize = 0>(pub T);
+pub(crate) struct Path<T, const N: usize = 0>(pub T);
 
 impl<T: FromStr<Err = String>, const N: usize> FromRequestParts<App> for Path<T, N> {
     type Rejection = ApiError;
@@ -42,7 +40,7 @@ impl<T: FromStr<Err = String>, const N: usize> FromRequestParts<App> for Path<T,
     }
 }
 
-pub(super) struct Query<T>(pub T);
+pub(crate) struct Query<T>(pub T);
 
 impl<T: DeserializeOwned> FromRequestParts<App> for Query<T> {
     type Rejection = ApiError;
@@ -57,7 +55,7 @@ impl<T: DeserializeOwned> FromRequestParts<App> for Query<T> {
 }
 
 /// A JSON body, whatever its media type says. An empty one is an empty object.
-pub(super) struct Body<T>(pub T);
+pub(crate) struct Body<T>(pub T);
 
 impl<T: DeserializeOwned> FromRequest<App> for Body<T> {
     type Rejection = ApiError;
@@ -79,7 +77,7 @@ pub(super) fn resolved(field: &str, time: std::result::Result<Timestamp, String>
 }
 
 /// Checks the size of a page or a batch.
-pub(super) fn batch_size(field: &str, size: usize) -> Result<usize> {
+pub(crate) fn batch_size(field: &str, size: usize) -> Result<usize> {
     if (1..=limits::BATCH_ITEMS).contains(&size) {
         return Ok(size);
     }

@@ -1,15 +1,17 @@
 //! The HTTP API.
 
+pub mod access;
 mod apply;
-mod calendars;
-mod extract;
-mod jobs;
+pub mod calendars;
+pub mod extract;
+pub mod jobs;
+mod metrics;
 mod problem;
-mod runs;
-mod schedules;
-mod status;
-mod timers;
-mod why;
+pub mod runs;
+pub mod schedules;
+pub mod status;
+pub mod timers;
+pub mod why;
 
 use std::sync::{Arc, OnceLock};
 
@@ -21,20 +23,25 @@ use axum::{
     response::Response,
     routing::get,
 };
-use tickwheel_common::{api::Problem, limits};
+use tickwheel_common::{
+    api::{CLI_USER_AGENT, Problem, Via},
+    limits,
+};
+use tokio_util::sync::CancellationToken;
 use utoipa::{
     OpenApi,
     openapi::security::{Http, HttpAuthScheme, SecurityScheme},
 };
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use self::problem::ApiError;
+pub(crate) use self::problem::ApiError;
 use crate::{
     AdminToken,
+    access::{Holder, fingerprint},
     services::{Notice, Services},
 };
 
-type Result<T> = std::result::Result<T, ApiError>;
+pub(crate) type Result<T> = std::result::Result<T, ApiError>;
 
 #[derive(OpenApi)]
 #[openapi(
@@ -47,17 +54,32 @@ struct Document;
 /// The API answers from the first moment, so that `/readyz` can say what the replica is waiting for.
 #[derive(Clone)]
 pub(crate) struct App {
+    token: Arc<AdminToken>,
     started: Arc<OnceLock<Services>>,
     starting: Notice,
+    pub stop: CancellationToken,
 }
 
 impl App {
+    pub fn new(token: AdminToken, started: Arc<OnceLock<Services>>, starting: Notice, stop: CancellationToken) -> Self {
+        Self { token: Arc::new(token), started, starting, stop }
+    }
+
+    pub fn services(&self) -> Result<&Services> {
+        self.started.get().ok_or_else(|| self.not_started())
+    }
+
+    fn not_started(&self) -> ApiError {
+        ApiError::new(StatusCode::SERVICE_UNAVAILABLE, self.obstacles().join("; "))
+    }
+
     fn obstacles(&self) -> Vec<String> {
         self.started.get().map_or_else(|| Vec::from_iter(self.starting.get()), Services::obstacles)
     }
 }
 
-pub(crate) fn router(token: AdminToken, started: Arc<OnceLock<Services>>, starting: Notice) -> Router {
+/// The API, beside `others`.
+pub(crate) fn router(app: App, others: Router<App>) -> Router {
     let (router, mut document) = OpenApiRouter::with_openapi(Document::openapi())
         .routes(routes!(jobs::list))
         .routes(routes!(apply::apply))
@@ -82,7 +104,16 @@ pub(crate) fn router(token: AdminToken, started: Arc<OnceLock<Services>>, starti
         .routes(routes!(calendars::read, calendars::put, calendars::delete))
         .routes(routes!(status::workers))
         .routes(routes!(status::status))
-        .layer(middleware::from_fn_with_state(Arc::new(token), require_token))
+        .routes(routes!(status::drain))
+        .routes(routes!(jobs::revisions))
+        .routes(routes!(metrics::metrics))
+        .routes(routes!(access::users))
+        .routes(routes!(access::put_user, access::delete_user))
+        .routes(routes!(access::tokens, access::create_token))
+        .routes(routes!(access::revoke_token))
+        .routes(routes!(access::create_link))
+        .routes(routes!(access::audit))
+        .layer(middleware::from_fn_with_state(app.clone(), require_token))
         .routes(routes!(status::healthz))
         .routes(routes!(status::readyz))
         .split_for_parts();
@@ -93,6 +124,7 @@ pub(crate) fn router(token: AdminToken, started: Arc<OnceLock<Services>>, starti
         .add_security_scheme("token", SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)));
     router
         .route("/api/openapi.json", get(async move || Json(document)))
+        .merge(others)
         .fallback(async || {
             ApiError::new(StatusCode::NOT_FOUND, "there is nothing at this path; /api/openapi.json lists what there is")
         })
@@ -100,20 +132,31 @@ pub(crate) fn router(token: AdminToken, started: Arc<OnceLock<Services>>, starti
             ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "this path does not take this method; see the Allow header")
         })
         .layer(DefaultBodyLimit::max(limits::BODY_BYTES))
-        .with_state(App { started, starting })
+        .with_state(app)
 }
 
-async fn require_token(State(token): State<Arc<AdminToken>>, request: Request, next: Next) -> Result<Response> {
-    let credentials =
-        request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-    match credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) {
-        Some((_, offered)) if token.matches(offered.trim()) => Ok(next.run(request).await),
-        Some(_) => {
-            Err(ApiError::new(StatusCode::UNAUTHORIZED, "the token is wrong; send the scheduler's TICKWHEEL_TOKEN"))
+async fn require_token(State(app): State<App>, mut request: Request, next: Next) -> Result<Response> {
+    let refusal = |why| ApiError::new(StatusCode::UNAUTHORIZED, why);
+    let headers = request.headers();
+    let value = |name| headers.get(name).and_then(|value| value.to_str().ok());
+    let credentials = value(header::AUTHORIZATION).and_then(|value| value.split_once(' '));
+    let (_, token) = credentials
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+        .ok_or_else(|| refusal("a token is needed; send the header `Authorization: Bearer TOKEN`"))?;
+    let via = if value(header::USER_AGENT) == Some(CLI_USER_AGENT) { Via::Cli } else { Via::Http };
+    let wrong = || {
+        refusal(
+            "the token is wrong, revoked or expired; send the scheduler's TICKWHEEL_TOKEN, or one from `tickwheel token create`",
+        )
+    };
+    let (is_first_admin, holder) = (app.token.matches(token.trim()), Holder::Token(fingerprint(token.trim())));
+    match app.services() {
+        Ok(services) => {
+            let caller = services.caller(holder, via).await?.ok_or_else(wrong)?;
+            request.extensions_mut().insert(caller);
         }
-        None => Err(ApiError::new(
-            StatusCode::UNAUTHORIZED,
-            "a token is needed; send the header `Authorization: Bearer TOKEN`",
-        )),
+        Err(_) if is_first_admin => {}
+        Err(starting) => return Err(starting),
     }
+    Ok(next.run(request).await)
 }

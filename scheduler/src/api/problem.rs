@@ -18,15 +18,20 @@ use crate::{
 const MEDIA_TYPE: &str = "application/problem+json";
 const MOST_ERRORS: usize = 100;
 
+#[derive(Clone)]
 pub(crate) struct ApiError {
-    status: StatusCode,
-    detail: String,
-    errors: Vec<Invalid>,
+    pub status: StatusCode,
+    pub detail: String,
+    pub errors: Vec<Invalid>,
 }
 
 impl ApiError {
     pub fn new(status: StatusCode, detail: impl Into<String>) -> Self {
         Self { status, detail: detail.into(), errors: Vec::new() }
+    }
+
+    pub fn with_status(self, status: StatusCode) -> Self {
+        Self { status, ..self }
     }
 }
 
@@ -48,6 +53,7 @@ impl From<Refusal> for ApiError {
     fn from(refusal: Refusal) -> Self {
         let status = match refusal.kind {
             RefusalKind::Invalid => StatusCode::BAD_REQUEST,
+            RefusalKind::Forbidden => StatusCode::FORBIDDEN,
             RefusalKind::NotFound => StatusCode::NOT_FOUND,
             RefusalKind::Conflict => StatusCode::CONFLICT,
             RefusalKind::PreconditionFailed => StatusCode::PRECONDITION_FAILED,
@@ -69,12 +75,14 @@ impl From<StoreError> for ApiError {
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        let Self { status, detail, errors } = self;
+        let Self { status, detail, errors } = self.clone();
         let title = status.canonical_reason().unwrap_or_default().to_owned();
         let problem = Problem { kind: "about:blank".to_owned(), title, status: status.as_u16(), detail, errors };
         // The request's body may be unread, which ends the connection. A client that was not told would use it again.
         let headers = [(header::CONTENT_TYPE, MEDIA_TYPE), (header::CONNECTION, "close")];
         let mut response = (status, headers, Json(problem)).into_response();
+        // For the console, which shows it as a page.
+        response.extensions_mut().insert(self);
         if status == StatusCode::UNAUTHORIZED {
             response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }

@@ -7,8 +7,8 @@ use axum::{
     http::{HeaderMap, StatusCode, Uri},
 };
 use tickwheel_common::{
-    Name, Timestamp,
-    api::{LogPage, LogsQuery, Retried, RetryRequest, RunQuery, RunsQuery, TriggerRequest, Triggered},
+    Name, Timestamp, TraceParent,
+    api::{LogPage, LogsQuery, Retried, RetryRequest, Role, RunQuery, RunsQuery, TriggerRequest, Triggered},
     input::Invalid,
     job::{Limits, Overlap},
     limits,
@@ -23,11 +23,11 @@ use super::{
     jobs::existing,
 };
 use crate::{
+    access::Caller,
     command::{Action, Done, Outcome, Refusal},
     machine::FleetView,
     obstacle::Obstacle,
     record::{LineId, StoredJob},
-    services::Services,
     store::RunFilter,
 };
 
@@ -42,13 +42,14 @@ pub(super) fn triggered(outcome: Outcome) -> Result<Triggered> {
 #[utoipa::path(post, path = "/api/v1/jobs/{name}/trigger", operation_id = "trigger_job", tag = "runs",
     params(("name" = String, Path), ("Idempotency-Key" = Option<String>, Header, description = "In place of the body's `key`")),
     request_body = Option<TriggerRequest>, responses((status = OK, description = "The run is stored", body = Triggered), ApiError))]
-pub(super) async fn trigger(
-    services: Services,
+pub(crate) async fn trigger(
+    caller: Caller,
     Path(name): Path<Name>,
     uri: Uri,
     headers: HeaderMap,
     Body(TriggerRequest { params, mut key }): Body<TriggerRequest>,
 ) -> Result<Json<Triggered>> {
+    caller.require(Role::Operator)?;
     // A key that is not seen would run a repeat twice.
     if uri.query().is_some_and(|query| !query.is_empty()) {
         return Err(Invalid::new("query", "a trigger takes none; put `params` and `key` in the body").into());
@@ -59,7 +60,8 @@ pub(super) async fn trigger(
             return Err(Invalid::new(header, "the request has another key as well; send one").into());
         }
     }
-    triggered(services.commander.submit_one(name, Action::Trigger { params, key }).await).map(Json)
+    let traceparent = headers.get(TraceParent::HEADER).and_then(|value| value.to_str().ok()?.parse().ok());
+    triggered(caller.submit(name, Action::Trigger { params, key, traceparent }).await).map(Json)
 }
 
 /// Queue a failed run again
@@ -67,40 +69,42 @@ pub(super) async fn trigger(
 /// It keeps its id and params, and gets the job's current definition and a fresh set of retries.
 #[utoipa::path(post, path = "/api/v1/runs/{id}/retry", operation_id = "retry_run", tag = "runs", params(("id" = String, Path)),
     responses((status = OK, description = "The run is queued", body = Triggered), ApiError))]
-pub(super) async fn retry(services: Services, Path(id): Path<RunId>) -> Result<Json<Triggered>> {
-    let run = find(&services, id).await?;
+pub(crate) async fn retry(caller: Caller, Path(id): Path<RunId>) -> Result<Json<Triggered>> {
+    caller.require(Role::Operator)?;
+    let run = find(&caller, id).await?;
     if run.state != RunState::Failed {
         let detail =
             format!("run {id} is {}, and only a failed run can be retried; see `trigger` and `backfill`", run.state);
         return Err(ApiError::new(StatusCode::CONFLICT, detail));
     }
-    triggered(services.commander.submit_one(run.job.clone(), Action::Retry(Box::new(run))).await).map(Json)
+    triggered(caller.submit(run.job.clone(), Action::Retry(Box::new(run))).await).map(Json)
 }
 
 /// Queue up to 10,000 of a job's failed runs again
 #[utoipa::path(post, path = "/api/v1/jobs/{name}/retry", operation_id = "retry_runs", tag = "runs", params(("name" = String, Path)),
     request_body = Option<RetryRequest>, responses((status = OK, description = "The runs are queued", body = Retried), ApiError))]
-pub(super) async fn retry_many(
-    services: Services,
+pub(crate) async fn retry_many(
+    caller: Caller,
     Path(name): Path<Name>,
     Body(request): Body<RetryRequest>,
 ) -> Result<Json<Retried>> {
-    let zone = existing(&services, &name).await?.1.definition.zone;
-    let failed_by = request.failed_by.unwrap_or_else(|| services.commander.now());
+    caller.require(Role::Operator)?;
+    let zone = existing(&caller, &name).await?.1.definition.zone;
+    let failed_by = request.failed_by.unwrap_or_else(|| caller.commander.now());
     let filter = RunFilter {
         job: Some(name.clone()),
         state: Some(RunState::Failed),
+        scope: caller.actor.scope.clone(),
         finished_since: request.since.map(|since| resolved("since", since.resolve(zone))).transpose()?,
         finished_by: Some(failed_by),
         key: request.key,
         limit: limits::BATCH_ITEMS,
         ..RunFilter::default()
     };
-    let failed = services.store.runs(&filter).await?;
+    let failed = caller.store.runs(&filter).await?;
     let more_failed_by = (failed.len() == filter.limit).then_some(failed_by);
-    let commands =
-        failed.into_iter().rev().map(|run| services.commander.command(name.clone(), Action::Retry(Box::new(run))));
-    Ok(Json(Retried { runs: count_queued(services.commander.submit(commands.collect()).await)?, more_failed_by }))
+    let commands = failed.into_iter().rev().map(|run| caller.command(name.clone(), Action::Retry(Box::new(run))));
+    Ok(Json(Retried { runs: count_queued(caller.commander.submit(commands.collect()).await)?, more_failed_by }))
 }
 
 /// How many of the commands made a run. If any was refused, the error says that too.
@@ -116,14 +120,14 @@ pub(super) fn count_queued(outcomes: Vec<Outcome>) -> Result<usize> {
 /// List a job's runs
 #[utoipa::path(get, path = "/api/v1/jobs/{name}/runs", operation_id = "list_runs_of_job", tag = "runs", params(("name" = String, Path), RunsQuery),
     responses((status = OK, description = "Runs, newest first", body = Vec<Run>), ApiError))]
-pub(super) async fn of_job(
-    services: Services,
+pub(crate) async fn of_job(
+    caller: Caller,
     Path(name): Path<Name>,
     Query(query): Query<RunsQuery>,
 ) -> Result<Json<Vec<Run>>> {
-    let runs = list(&services, Some(name.clone()), query).await?;
-    if runs.is_empty() && services.store.jobs_by_name([name.clone()]).await?[&name].record.is_none() {
-        return Err(Refusal::no_such_job(&name).into());
+    let runs = list(&caller, Some(name.clone()), query).await?;
+    if runs.is_empty() {
+        existing(&caller, &name).await?;
     }
     Ok(Json(runs))
 }
@@ -131,29 +135,30 @@ pub(super) async fn of_job(
 /// List the runs of all jobs
 #[utoipa::path(get, path = "/api/v1/runs", operation_id = "list_runs", tag = "runs", params(RunsQuery),
     responses((status = OK, description = "Runs, newest first", body = Vec<Run>), ApiError))]
-pub(super) async fn of_all(services: Services, Query(query): Query<RunsQuery>) -> Result<Json<Vec<Run>>> {
-    list(&services, None, query).await.map(Json)
+pub(crate) async fn of_all(caller: Caller, Query(query): Query<RunsQuery>) -> Result<Json<Vec<Run>>> {
+    list(&caller, None, query).await.map(Json)
 }
 
-async fn find(services: &Services, id: RunId) -> Result<Run> {
-    services.store.follow_failover().await;
+pub(crate) async fn find(caller: &Caller, id: RunId) -> Result<Run> {
+    caller.store.follow_failover().await;
     let unknown = || format!("there is no run {id}; the id is wrong, or history has dropped the run");
-    services.store.run(id).await?.ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, unknown()))
+    caller
+        .store
+        .run(id)
+        .await?
+        .filter(|run| caller.sees(&run.groups))
+        .ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, unknown()))
 }
 
 /// Read a run
 #[utoipa::path(get, path = "/api/v1/runs/{id}", operation_id = "read_run", tag = "runs", params(("id" = String, Path), RunQuery),
     responses((status = OK, description = "The run", body = Run), ApiError))]
-pub(super) async fn read(
-    services: Services,
-    Path(id): Path<RunId>,
-    Query(query): Query<RunQuery>,
-) -> Result<Json<Run>> {
-    let mut run = find(&services, id).await?;
+pub(crate) async fn read(caller: Caller, Path(id): Path<RunId>, Query(query): Query<RunQuery>) -> Result<Json<Run>> {
+    let mut run = find(&caller, id).await?;
     if query.tasks != Some(false) && !run.steps.is_empty() {
-        run.tasks = services.store.tasks(&run).await?;
+        run.tasks = caller.store.tasks(&run).await?;
     }
-    explain_waits(&services, std::slice::from_mut(&mut run)).await?;
+    explain_waits(&caller, std::slice::from_mut(&mut run)).await?;
     Ok(Json(run))
 }
 
@@ -162,10 +167,11 @@ pub(super) async fn read(
 /// A queued run is cancelled at once. A running one is told to stop, and ends as its worker reports.
 #[utoipa::path(post, path = "/api/v1/runs/{id}/cancel", operation_id = "cancel_run", tag = "runs", params(("id" = String, Path)),
     responses((status = OK, description = "The run as it then stands", body = Run), ApiError))]
-pub(super) async fn cancel(services: Services, Path(id): Path<RunId>) -> Result<Json<Run>> {
-    let run = find(&services, id).await?;
-    let outcome = services.commander.submit_one(run.job, Action::Cancel(id)).await;
-    match (outcome, find(&services, id).await?) {
+pub(crate) async fn cancel(caller: Caller, Path(id): Path<RunId>) -> Result<Json<Run>> {
+    caller.require(Role::Operator)?;
+    let run = find(&caller, id).await?;
+    let outcome = caller.submit(run.job, Action::Cancel(id)).await;
+    match (outcome, find(&caller, id).await?) {
         (Err(refusal), run) if refusal.is_passing() || run.state.is_open() => Err(refusal.into()),
         (Err(refusal), run) if run.state != RunState::Cancelled => {
             Err(refusal.kind.because(format!("{refusal}, as {}", run.state)).into())
@@ -177,43 +183,45 @@ pub(super) async fn cancel(services: Services, Path(id): Path<RunId>) -> Result<
 /// Read a run's log
 #[utoipa::path(get, path = "/api/v1/runs/{id}/logs", operation_id = "read_logs", tag = "runs", params(("id" = String, Path), LogsQuery),
     responses((status = OK, description = "A page of what its attempts wrote", body = LogPage), ApiError))]
-pub(super) async fn logs(
-    services: Services,
+pub(crate) async fn logs(
+    caller: Caller,
     Path(id): Path<RunId>,
     Query(query): Query<LogsQuery>,
 ) -> Result<Json<LogPage>> {
-    let page = services.store.log(id, query.after.unwrap_or(0)).await?;
-    if page.entries.is_empty() && query.after.is_none() {
-        find(&services, id).await?;
+    let page = caller.store.log(id, query.after.unwrap_or(0)).await?;
+    if page.entries.is_empty() && query.after.is_none() || caller.actor.scope.is_limited() {
+        find(&caller, id).await?;
     }
     Ok(Json(page))
 }
 
-async fn list(services: &Services, job: Option<Name>, query: RunsQuery) -> Result<Vec<Run>> {
+pub(crate) async fn list(caller: &Caller, job: Option<Name>, query: RunsQuery) -> Result<Vec<Run>> {
     let filter = RunFilter {
         job,
         state: query.state,
         since: query.since.map(|since| resolved("since", since.resolve(Zone::default()))).transpose()?,
+        until: query.until.map(|until| resolved("until", until.resolve_end(Zone::default()))).transpose()?,
+        scope: caller.actor.scope.clone(),
+        group: query.group,
         key: query.key,
         limit: batch_size("limit", query.limit.unwrap_or(100))?,
         ..RunFilter::default()
     };
-    let mut runs = services.store.runs(&filter).await?;
-    explain_waits(services, &mut runs).await?;
+    let mut runs = caller.store.runs(&filter).await?;
+    explain_waits(caller, &mut runs).await?;
     Ok(runs)
 }
 
 /// Fills in why queued runs wait. That changes with the fleet, so it is worked out when asked and not stored.
-pub(super) async fn explain_waits(services: &Services, runs: &mut [Run]) -> Result<()> {
+pub(crate) async fn explain_waits(caller: &Caller, runs: &mut [Run]) -> Result<()> {
     let names: BTreeSet<_> = runs.iter().filter(|run| may_wait(run)).map(|run| run.job.clone()).collect();
     if names.is_empty() {
         return Ok(());
     }
-    let jobs = services.store.jobs_by_name(names).await?;
-    let Some(inspection) = services.commander.engine.inspect().await else { return Ok(()) };
+    let jobs = caller.store.jobs_by_name(names).await?;
+    let Some(inspection) = caller.commander.engine.inspect().await else { return Ok(()) };
     for run in runs.iter_mut().filter(|run| may_wait(run)) {
-        if let Some((cause, reason)) = reason_to_wait(run, &jobs[&run.job], &inspection.fleet, services.commander.now())
-        {
+        if let Some((cause, reason)) = reason_to_wait(run, &jobs[&run.job], &inspection.fleet, caller.commander.now()) {
             (run.cause, run.reason) = (Some(cause), Some(reason));
         }
     }

@@ -3,7 +3,7 @@
 use axum::Json;
 use tickwheel_common::{
     Name, Span, Timestamp,
-    api::{BackfillRequest, Backfilled, NextQuery, Upcoming},
+    api::{BackfillRequest, Backfilled, NextQuery, Role, Upcoming},
     input::Invalid,
     job::Job,
     limits,
@@ -18,26 +18,25 @@ use super::{
     runs::count_queued,
 };
 use crate::{
+    access::Caller,
     command::Action,
     progress::Plan,
     record::{JobRecord, Tier},
-    services::Services,
     store::RunFilter,
 };
 
 /// List the next runs of a job's schedules
 #[utoipa::path(get, path = "/api/v1/jobs/{name}/next", operation_id = "list_next_runs", tag = "schedules", params(("name" = String, Path), NextQuery),
     responses((status = OK, description = "The runs, as if the job were not paused", body = Vec<Upcoming>), ApiError))]
-pub(super) async fn next(
-    services: Services,
+pub(crate) async fn next(
+    caller: Caller,
     Path(name): Path<Name>,
     Query(query): Query<NextQuery>,
 ) -> Result<Json<Vec<Upcoming>>> {
-    let (stored, record) = existing(&services, &name).await?;
-    let (calendars, count) =
-        (calendars_for(&services, [&stored]).await?, batch_size("count", query.count.unwrap_or(5))?);
+    let (stored, record) = existing(&caller, &name).await?;
+    let (calendars, count) = (calendars_for(&caller, [&stored]).await?, batch_size("count", query.count.unwrap_or(5))?);
     let plan = Plan { job: &record.definition, progress: &stored.progress() };
-    Ok(Json(plan.upcoming(&name, &calendars, services.commander.now(), count)))
+    Ok(Json(plan.upcoming(&name, &calendars, caller.commander.now(), count)))
 }
 
 /// The job's schedules with their indexes, or only the one of a name, and the zone in which times about them are read.
@@ -71,15 +70,16 @@ pub(super) fn may_be_forgotten(due: Timestamp, record: &JobRecord, forgotten: [T
 /// Due times that have run are left out, so it is safe to repeat.
 #[utoipa::path(post, path = "/api/v1/jobs/{name}/backfill", operation_id = "backfill_job", tag = "schedules", params(("name" = String, Path)),
     request_body = BackfillRequest, responses((status = OK, description = "What became of the due times", body = Backfilled), ApiError))]
-pub(super) async fn backfill(
-    services: Services,
+pub(crate) async fn backfill(
+    caller: Caller,
     Path(name): Path<Name>,
     Body(request): Body<BackfillRequest>,
 ) -> Result<Json<Backfilled>> {
-    let (stored, record) = existing(&services, &name).await?;
+    caller.require(Role::Operator)?;
+    let (stored, record) = existing(&caller, &name).await?;
     let (schedules, zone) = chosen(&record.definition, request.schedule.as_ref())?;
     let (from, to) = (resolved("from", request.from.resolve(zone))?, resolved("to", request.to.resolve_end(zone))?);
-    let (calendars, now) = (calendars_for(&services, [&stored]).await?, services.commander.now());
+    let (calendars, now) = (calendars_for(&caller, [&stored]).await?, caller.commander.now());
     if schedules.iter().all(|(_, schedule)| schedule.fixed_delay().is_some()) {
         return Err(Invalid::new("", "the job has no schedule with fixed times to fill in; use `trigger`").into());
     }
@@ -110,11 +110,11 @@ pub(super) async fn backfill(
 
     let (job, since, until) = (Some(name.clone()), Some(from), Some(to));
     let filter = RunFilter { job, since, until, due_times: true, limit: 1 << 24, ..RunFilter::default() };
-    let records = if request.rerun { Vec::new() } else { services.store.runs(&filter).await? };
+    let records = if request.rerun { Vec::new() } else { caller.store.runs(&filter).await? };
     let (mut started, unrun): (Vec<_>, Vec<_>) =
         records.iter().partition(|run| run.state.is_open() || !run.attempts.is_empty());
     started.reverse();
-    let (forgotten, progress) = (services.store.forgotten(&name).await?, stored.progress());
+    let (forgotten, progress) = (caller.store.forgotten(&name).await?, stored.progress());
     let (mut counts, mut commands) = (Backfilled::default(), Vec::new());
     for (due, index) in dues {
         let schedule = &record.definition.schedules[index];
@@ -132,11 +132,11 @@ pub(super) async fn backfill(
             counts.forgotten += 1;
         } else {
             let backfill = Action::Backfill { schedule: schedule.name.clone(), due, rerun: request.rerun };
-            commands.push(services.commander.command(name.clone(), backfill));
+            commands.push(caller.command(name.clone(), backfill));
         }
     }
     let wanted = commands.len();
-    counts.queued = if request.dry_run { wanted } else { count_queued(services.commander.submit(commands).await)? };
+    counts.queued = if request.dry_run { wanted } else { count_queued(caller.commander.submit(commands).await)? };
     counts.already_run += wanted - counts.queued;
     Ok(Json(counts))
 }

@@ -3,7 +3,7 @@
 use axum::{Json, http::StatusCode};
 use tickwheel_common::{
     Key, Name,
-    api::{TimerAnswer, TimerOutcome, TimerRequest, TimerState, TimerView, TimersQuery},
+    api::{Role, TimerAnswer, TimerOutcome, TimerRequest, TimerState, TimerView, TimersQuery},
     input::Invalid,
     limits,
     run::{Origin, RunState},
@@ -16,11 +16,11 @@ use super::{
     jobs::existing,
 };
 use crate::{
+    access::Caller,
     command::{Action, Done, Refusal, TimerSet, When},
     inputs,
     machine::TimerPageRequest,
     record::{KeyKind, Timer},
-    services::Services,
     store::RunFilter,
 };
 
@@ -29,7 +29,7 @@ const TIMERS_A_COMMAND: usize = 1000;
 
 /// Carries out a command for each batch of `items`, in order.
 async fn in_batches<T>(
-    services: &Services,
+    caller: &Caller,
     job: &Name,
     items: Vec<T>,
     key: fn(&T) -> &Key,
@@ -38,11 +38,11 @@ async fn in_batches<T>(
 ) -> Result<Vec<TimerAnswer>> {
     let mut answers = Vec::with_capacity(batch_size("timers", items.len())?);
     // Or a cancel could overtake a timer that JetStream has confirmed, which would then fire.
-    inputs::wait_for_published(services, job).await?;
+    inputs::wait_for_published(caller, job).await?;
     let least_size = limits::MESSAGE_BYTES / TIMERS_A_COMMAND;
     for batch in split_by_size(items, |item| size(item).max(least_size)) {
         let keys: Vec<_> = batch.iter().map(|item| key(item).clone()).collect();
-        let outcomes = match services.commander.submit_one(job.clone(), action(batch)).await {
+        let outcomes = match caller.submit(job.clone(), action(batch)).await {
             Ok(Done::Timers(outcomes)) => outcomes,
             Ok(other) => return Err(Refusal::unexpected(&other).into()),
             Err(refusal) if answers.is_empty() => return Err(refusal.into()),
@@ -56,25 +56,25 @@ async fn in_batches<T>(
     Ok(answers)
 }
 
-async fn set_all(services: &Services, job: &Name, timers: Vec<TimerSet>) -> Result<Vec<TimerAnswer>> {
-    in_batches(services, job, timers, |timer| &timer.key, TimerSet::size, Action::SetTimers).await
+async fn set_all(caller: &Caller, job: &Name, timers: Vec<TimerSet>) -> Result<Vec<TimerAnswer>> {
+    in_batches(caller, job, timers, |timer| &timer.key, TimerSet::size, Action::SetTimers).await
 }
 
 /// Set or move a timer
 #[utoipa::path(put, path = "/api/v1/jobs/{name}/timers/{key}", operation_id = "set_timer", tag = "timers", request_body = TimerRequest,
     params(("name" = String, Path), ("key" = String, Path)), responses((status = OK, description = "The key was known", body = TimerAnswer),
     (status = CREATED, description = "The timer is new", body = TimerAnswer), ApiError))]
-pub(super) async fn set(
-    services: Services,
+pub(crate) async fn set(
+    caller: Caller,
     Path(name): Path<Name>,
     Path(key): Path<Key, 1>,
     Body(request): Body<TimerRequest>,
 ) -> Result<(StatusCode, Json<TimerAnswer>)> {
+    caller.require(Role::Operator)?;
     if request.key.as_ref().is_some_and(|other| *other != key) {
         return Err(Invalid::new("key", "differs from the one in the path; leave it out").into());
     }
-    let answer =
-        set_all(&services, &name, vec![TimerRequest { key: Some(key), ..request }.try_into()?]).await?.remove(0);
+    let answer = set_all(&caller, &name, vec![TimerRequest { key: Some(key), ..request }.try_into()?]).await?.remove(0);
     Ok((if answer.outcome == TimerOutcome::Created { StatusCode::CREATED } else { StatusCode::OK }, Json(answer)))
 }
 
@@ -83,11 +83,12 @@ pub(super) async fn set(
 /// All are checked before any is set.
 #[utoipa::path(post, path = "/api/v1/jobs/{name}/timers", operation_id = "set_timers", tag = "timers", request_body = Vec<TimerRequest>,
     params(("name" = String, Path)), responses((status = OK, description = "What became of each", body = Vec<TimerAnswer>), ApiError))]
-pub(super) async fn set_many(
-    services: Services,
+pub(crate) async fn set_many(
+    caller: Caller,
     Path(name): Path<Name>,
     Body(requests): Body<Vec<TimerRequest>>,
 ) -> Result<Json<Vec<TimerAnswer>>> {
+    caller.require(Role::Operator)?;
     let (mut timers, mut zone) = (Vec::with_capacity(requests.len()), None);
     for (index, request) in requests.into_iter().enumerate() {
         let timer = TimerSet::try_from(request).map_err(|fault| fault.within(&format!("[{index}]")))?;
@@ -96,40 +97,41 @@ pub(super) async fn set_many(
         {
             let zone = match zone {
                 Some(zone) => zone,
-                None => *zone.insert(existing(&services, &name).await?.1.definition.zone),
+                None => *zone.insert(existing(&caller, &name).await?.1.definition.zone),
             };
             resolved(&format!("[{index}].at"), at.resolve(zone))?;
         }
         timers.push(timer);
     }
-    set_all(&services, &name, timers).await.map(Json)
+    set_all(&caller, &name, timers).await.map(Json)
 }
 
 /// Cancel a timer
 #[utoipa::path(delete, path = "/api/v1/jobs/{name}/timers/{key}", operation_id = "cancel_timer", tag = "timers",
     params(("name" = String, Path), ("key" = String, Path)),
     responses((status = OK, description = "`cancelled`, `already_fired` with the run, or `unknown`", body = TimerAnswer), ApiError))]
-pub(super) async fn cancel(services: Services, name: Path<Name>, Path(key): Path<Key, 1>) -> Result<Json<TimerAnswer>> {
-    Ok(Json(cancel_many(services, name, Body(vec![key])).await?.0.remove(0)))
+pub(crate) async fn cancel(caller: Caller, name: Path<Name>, Path(key): Path<Key, 1>) -> Result<Json<TimerAnswer>> {
+    Ok(Json(cancel_many(caller, name, Body(vec![key])).await?.0.remove(0)))
 }
 
 /// Cancel up to 10,000 timers
 #[utoipa::path(post, path = "/api/v1/jobs/{name}/cancel-timers", operation_id = "cancel_timers", tag = "timers", request_body = Vec<Key>,
     params(("name" = String, Path)), responses((status = OK, description = "What became of each", body = Vec<TimerAnswer>), ApiError))]
-pub(super) async fn cancel_many(
-    services: Services,
+pub(crate) async fn cancel_many(
+    caller: Caller,
     Path(name): Path<Name>,
     Body(keys): Body<Vec<Key>>,
 ) -> Result<Json<Vec<TimerAnswer>>> {
-    in_batches(&services, &name, keys, |key| key, |key| key.as_str().len(), Action::CancelTimers).await.map(Json)
+    caller.require(Role::Operator)?;
+    in_batches(&caller, &name, keys, |key| key, |key| key.as_str().len(), Action::CancelTimers).await.map(Json)
 }
 
 fn pending((key, timer): (Key, Timer)) -> TimerView {
     TimerView { key, state: TimerState::Pending, at: timer.at, params: timer.params, run: None }
 }
 
-async fn find(services: &Services, job: &Name, key: Key) -> Result<Option<TimerView>> {
-    let (store, (stored, _)) = (&services.store, existing(services, job).await?);
+async fn find(caller: &Caller, job: &Name, key: Key) -> Result<Option<TimerView>> {
+    let (store, (stored, _)) = (&caller.store, existing(caller, job).await?);
     if let Some(timer) = store.timers(job, std::slice::from_ref(&key)).await?.pop() {
         return Ok(Some(pending(timer)));
     }
@@ -151,8 +153,16 @@ async fn find(services: &Services, job: &Name, key: Key) -> Result<Option<TimerV
     }
     // A failure outlasts the memory of its key.
     let (job, state) = (Some(job.clone()), Some(RunState::Failed));
-    let failed =
-        store.runs(&RunFilter { job, state, key: Some(key.clone()), limit: 10, ..RunFilter::default() }).await?;
+    let failed = store
+        .runs(&RunFilter {
+            job,
+            state,
+            scope: caller.actor.scope.clone(),
+            key: Some(key.clone()),
+            limit: 10,
+            ..RunFilter::default()
+        })
+        .await?;
     let run = failed.into_iter().find(|run| run.origin == Origin::Timer);
     Ok(run.map(|run| TimerView {
         key,
@@ -166,36 +176,30 @@ async fn find(services: &Services, job: &Name, key: Key) -> Result<Option<TimerV
 /// Read a timer
 #[utoipa::path(get, path = "/api/v1/jobs/{name}/timers/{key}", operation_id = "read_timer", tag = "timers",
     params(("name" = String, Path), ("key" = String, Path)), responses((status = OK, description = "It is pending or has fired", body = TimerView), ApiError))]
-pub(super) async fn read(
-    services: Services,
-    Path(name): Path<Name>,
-    Path(key): Path<Key, 1>,
-) -> Result<Json<TimerView>> {
+pub(crate) async fn read(caller: Caller, Path(name): Path<Name>, Path(key): Path<Key, 1>) -> Result<Json<TimerView>> {
     let unknown = ApiError::new(StatusCode::NOT_FOUND, TimerView::unknown(&name, &key));
-    find(&services, &name, key).await?.map(Json).ok_or(unknown)
+    find(&caller, &name, key).await?.map(Json).ok_or(unknown)
 }
 
 /// List a job's pending timers
 #[utoipa::path(get, path = "/api/v1/jobs/{name}/timers", operation_id = "list_timers", tag = "timers", params(("name" = String, Path), TimersQuery),
     responses((status = OK, description = "A page of timers, earliest first", body = Vec<TimerView>), ApiError))]
-pub(super) async fn list(
-    services: Services,
+pub(crate) async fn list(
+    caller: Caller,
     Path(job): Path<Name>,
     Query(query): Query<TimersQuery>,
 ) -> Result<Json<Vec<TimerView>>> {
     if let Some(key) = query.key {
-        return Ok(Json(Vec::from_iter(find(&services, &job, key).await?)));
+        return Ok(Json(Vec::from_iter(find(&caller, &job, key).await?)));
     }
-    existing(&services, &job).await?;
+    existing(&caller, &job).await?;
     let (limit, after) =
         (batch_size("limit", query.limit.unwrap_or(100))?, (query.after.unwrap_or_default(), query.after_key));
     let (mut timers, mut next) = (Vec::new(), Some(after.clone()));
     // A short page means the end, so it is filled up if timers fire between the reads.
     while let Some(from) = next.filter(|_| timers.len() < limit) {
-        let page = services
-            .store
-            .timer_page(&TimerPageRequest { job: job.clone(), from, count: limit - timers.len() })
-            .await?;
+        let page =
+            caller.store.timer_page(&TimerPageRequest { job: job.clone(), from, count: limit - timers.len() }).await?;
         timers.extend(
             page.timers
                 .into_iter()

@@ -18,9 +18,9 @@ use super::{
     schedules::{chosen, covers, may_be_forgotten},
 };
 use crate::{
+    access::Caller,
     obstacle::Obstacle,
     record::{JobRecord, StoredJob},
-    services::Services,
     store::RunFilter,
 };
 
@@ -30,14 +30,10 @@ const JUST_NOW: Span = Span::from_secs(1);
 /// Say what became of a due time
 #[utoipa::path(get, path = "/api/v1/jobs/{name}/why", operation_id = "explain_due_time", tag = "schedules", params(("name" = String, Path), WhyQuery),
     responses((status = OK, description = "The cause, and the run if there is one", body = Why), ApiError))]
-pub(super) async fn why(
-    services: Services,
-    Path(name): Path<Name>,
-    Query(query): Query<WhyQuery>,
-) -> Result<Json<Why>> {
-    let (stored, record) = existing(&services, &name).await?;
+pub(crate) async fn why(caller: Caller, Path(name): Path<Name>, Query(query): Query<WhyQuery>) -> Result<Json<Why>> {
+    let (stored, record) = existing(&caller, &name).await?;
     let (schedules, zone) = chosen(&record.definition, query.schedule.as_ref())?;
-    let (calendars, now) = (calendars_for(&services, [&stored]).await?, services.commander.now());
+    let (calendars, now) = (calendars_for(&caller, [&stored]).await?, caller.commander.now());
     let asked = query.at.map_or(Ok(now), |at| resolved("at", at.resolve_latest(zone)))?;
     let progress = stored.progress();
     let latest = schedules.iter().filter_map(|&(index, schedule)| {
@@ -56,6 +52,7 @@ pub(super) async fn why(
     let filter = RunFilter {
         job: Some(name.clone()),
         until: Some(asked),
+        scope: caller.actor.scope.clone(),
         due_times: !schedules.is_empty(),
         schedule: query.schedule,
         limit: 8,
@@ -65,26 +62,24 @@ pub(super) async fn why(
         Some((_, _, false)) => None,
         Some((due, schedule, true)) => {
             let since = RunFilter { since: Some(due), ..filter };
-            let quick = services.store.runs(&RunFilter { quick: true, ..since.clone() }).await?;
+            let quick = caller.store.runs(&RunFilter { quick: true, ..since.clone() }).await?;
             let has_it = quick.iter().any(|run| covers(run, schedule, due));
-            most_telling(if has_it { quick } else { services.store.runs(&since).await? }, asked)
+            most_telling(if has_it { quick } else { caller.store.runs(&since).await? }, asked)
         }
-        None => most_telling(services.store.runs(&filter).await?, asked),
+        None => most_telling(caller.store.runs(&filter).await?, asked),
     };
     let (due, (cause, explanation), run) = match (found, expected) {
         (Some(mut run), _) => {
             let schedule = schedules.iter().find(|(_, schedule)| schedule.name == run.schedule);
             let due =
                 schedule.zip(run.until).map(|((_, schedule), until)| schedule.last(run.scheduled_at, until.min(asked)));
-            explain_run(&services, &record, &mut run)
-                .await
-                .map(|why| (due.or(Some(run.scheduled_at)), why, Some(run)))?
+            explain_run(&caller, &record, &mut run).await.map(|why| (due.or(Some(run.scheduled_at)), why, Some(run)))?
         }
         (None, Some((due, schedule, false))) => {
-            (Some(due), foresee(&services, &stored, &record, &calendars, schedule, due), None)
+            (Some(due), foresee(&caller, &stored, &record, &calendars, schedule, due), None)
         }
         (None, Some((due, ..)))
-            if may_be_forgotten(due, &record, services.store.forgotten(&name).await?) && due >= record.created_at =>
+            if may_be_forgotten(due, &record, caller.store.forgotten(&name).await?) && due >= record.created_at =>
         {
             (
                 Some(due),
@@ -109,8 +104,8 @@ fn most_telling(runs: Vec<Run>, asked: Timestamp) -> Option<Run> {
     at_latest.max_by_key(|run| (run.origin == Origin::Backfill, run.scheduled_at, run.id))
 }
 
-async fn explain_run(services: &Services, record: &JobRecord, run: &mut Run) -> Result<(Cause, String)> {
-    explain_waits(services, std::slice::from_mut(run)).await?;
+async fn explain_run(caller: &Caller, record: &JobRecord, run: &mut Run) -> Result<(Cause, String)> {
+    explain_waits(caller, std::slice::from_mut(run)).await?;
     if run.state == RunState::Queued && run.cause == Some(Cause::Overlap) && record.definition.overlap != Overlap::Allow
     {
         let running = RunFilter {
@@ -119,7 +114,7 @@ async fn explain_run(services: &Services, record: &JobRecord, run: &mut Run) -> 
             limit: 100,
             ..RunFilter::default()
         };
-        let ahead = services.store.runs(&running).await?.into_iter().find(|other| other.origin != Origin::Timer);
+        let ahead = caller.store.runs(&running).await?.into_iter().find(|other| other.origin != Origin::Timer);
         run.reason = Some(Obstacle::Overlap(ahead.map(|other| other.id)).describe(&record.definition, false));
     }
     let (id, state) = (run.id, run.state);
@@ -142,7 +137,7 @@ async fn explain_run(services: &Services, record: &JobRecord, run: &mut Run) -> 
 
 /// What holds, or will become of, a due time that the schedule has not dealt with.
 fn foresee(
-    services: &Services,
+    caller: &Caller,
     stored: &StoredJob,
     record: &JobRecord,
     calendars: &Calendars,
@@ -157,13 +152,13 @@ fn foresee(
     match schedule.verdict(calendars, due) {
         Verdict::Skipped(exclusion) => (Cause::Calendar, format!("it is skipped: {exclusion}")),
         Verdict::Moved(time, exclusion) => (Cause::Calendar, format!("it is moved to {time}: {exclusion}")),
-        Verdict::Allowed if start + JUST_NOW > services.commander.now() => {
+        Verdict::Allowed if start + JUST_NOW > caller.commander.now() => {
             (Cause::Pending, format!("it is to start at {start}"))
         }
         Verdict::Allowed => {
             // With all well, it can only be behind many other jobs.
             let obstacle = stored.state.obstacle.as_deref().unwrap_or(&Obstacle::Slots);
-            let obstacle = if services.obstacles().is_empty() { obstacle } else { &Obstacle::Outage };
+            let obstacle = if caller.obstacles().is_empty() { obstacle } else { &Obstacle::Outage };
             (obstacle.cause(), format!("it waits to become a run: {}", obstacle.describe(&record.definition, false)))
         }
     }

@@ -4,11 +4,12 @@ use anyhow::Result;
 use async_nats::Message;
 use futures_util::StreamExt;
 use serde_json::json;
+use tickwheel_common::api::Via;
 use tokio_util::sync::CancellationToken;
 
 use super::message;
 use crate::{
-    command::{Done, Refusal},
+    command::{Actor, Done, Refusal},
     commander::{CONCURRENCY, Commander},
     machine::Input,
 };
@@ -26,10 +27,12 @@ pub(crate) async fn serve_calls(commander: Commander, stop: CancellationToken) -
 
 async fn answer(commander: &Commander, prefix: &str, call: Message) {
     let outcome = match message::read(call.subject.strip_prefix(prefix).unwrap_or_default(), &call) {
-        Ok((job, action)) => commander.submit_one(job, action).await.map_err(|refusal| refusal.message),
+        Ok((job, action)) => {
+            commander.submit_one(&Actor::anyone(Via::Nats), job, action).await.map_err(|refusal| refusal.message)
+        }
         Err(error) => Err(error),
     };
-    let Some(caller) = call.reply else {
+    let Some(caller) = call.reply.filter(|reply| commander.subjects.is_callers_own(reply)) else {
         return outcome
             .err()
             .into_iter()

@@ -1,11 +1,11 @@
 //! Edits that arrive through the Redis inbox.
 
 use anyhow::Result;
-use tickwheel_common::{Name, Timestamp, job::Job};
+use tickwheel_common::{Name, Timestamp, api::Via, job::Job};
 
 use super::{carry_out, rejection};
 use crate::{
-    command::{Action, Command, FeedPosition, Guard},
+    command::{Action, Actor, Command, FeedPosition, Guard},
     services::{Notice, Services},
     store::InboxEntry,
 };
@@ -30,7 +30,14 @@ fn command(entry: &InboxEntry) -> Command {
         rejection(&String::from_utf8_lossy(field(entry, "job").unwrap_or_default()), error, None, &words.join(&b' '))
     });
     let (id, issued_at) = (u128::from(sequence) << 64 | u128::from(millis << 16 ^ sequence), Timestamp(millis as i64));
-    Command { id, issued_at, job, feed: Some(FeedPosition::Inbox { millis, sequence }), action }
+    Command {
+        id,
+        issued_at,
+        job,
+        feed: Some(FeedPosition::Inbox { millis, sequence }),
+        by: Actor::anyone(Via::Redis),
+        action,
+    }
 }
 
 fn field<'a>(entry: &'a InboxEntry, wanted: &str) -> Option<&'a [u8]> {

@@ -28,7 +28,7 @@ pub(crate) async fn keep_logs(services: Services) -> Result<()> {
         async |message| {
             // A worker sends it again if there is no answer.
             if store_message(&services, &store, &message).await.is_ok()
-                && let Some(worker) = message.reply
+                && let Some(worker) = message.reply.filter(|reply| subjects.is_callers_own(reply))
             {
                 let _sent_again = nats.publish(worker, Default::default()).await;
             }

@@ -2,7 +2,7 @@
 
 use async_nats::Message;
 use tickwheel_common::{
-    Name,
+    Name, TraceParent,
     api::TimerRequest,
     nats::{AT_HEADER, IN_HEADER, KEY_HEADERS},
 };
@@ -31,7 +31,8 @@ pub(super) fn read(job: &str, message: &Message) -> Result<(Name, Action), Strin
         .map_err(|cause| format!("body: {cause}"))?;
     let (at, delay) = (parsed(message, AT_HEADER)?, parsed(message, IN_HEADER)?);
     if at.is_none() && delay.is_none() {
-        return Ok((job, Action::Trigger { params, key }));
+        let traceparent = header(message, TraceParent::HEADER).and_then(|text| text.parse().ok());
+        return Ok((job, Action::Trigger { params, key, traceparent }));
     }
     let timer = TimerSet::try_from(TimerRequest { key, at, delay, params, if_absent: false })
         .map_err(|_| format!("headers: a timer needs {}, and one of {AT_HEADER} and {IN_HEADER}", KEY_HEADERS[0]))?;

@@ -3,7 +3,7 @@
 //! Each reader has a passing consumer of its own, and clears the stream behind itself. A work queue would allow one
 //! consumer only, and in a cluster nats-server 2.9 can keep a deleted one that bars all others for good.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use async_nats::jetstream::{
@@ -12,14 +12,14 @@ use async_nats::jetstream::{
     stream::{LastRawMessageErrorKind, Stream},
 };
 use futures_util::StreamExt;
-use tickwheel_common::{Timestamp, nats::KEY_HEADERS};
+use tickwheel_common::{Timestamp, api::Via, nats::KEY_HEADERS};
 
 use super::{
     carry_out, message, rejection,
     trigger_stream::{connects, reconnected, remove_through, stream},
 };
 use crate::{
-    command::{Command, FeedPosition},
+    command::{Actor, Command, FeedPosition},
     services::{Notice, Services},
 };
 
@@ -30,6 +30,7 @@ const BATCH_BYTES: usize = 8 << 20;
 pub(super) async fn read(services: &Services, notice: &Notice) -> Result<()> {
     let (nats, prefix) = (&services.commander.nats, services.commander.subjects.trigger_prefix());
     let (stream, connects_before) = (stream(services).await, connects(nats));
+    let by = Actor::anyone(Via::Nats);
     let config = pull::Config {
         ack_policy: AckPolicy::None,
         num_replicas: 1,
@@ -48,7 +49,7 @@ pub(super) async fn read(services: &Services, notice: &Notice) -> Result<()> {
     while let Some(batch) = batches.next().await {
         let (mut commands, first) = (Vec::with_capacity(batch.len()), last + 1);
         for stored in batch {
-            let (sequence, command) = command(&stored?, &prefix)?;
+            let (sequence, command) = command(&stored?, &prefix, &by)?;
             if sequence != last + 1 {
                 let skipped = first_stored(&stream, &prefix, last + 1).await?.filter(|&next| next < sequence);
                 ensure!(last < sequence && skipped.is_none(), "NATS gave them out of order, so they are read again");
@@ -77,12 +78,15 @@ async fn first_stored(stream: &Stream, prefix: &str, from: u64) -> Result<Option
     }
 }
 
-fn command(stored: &Message, prefix: &str) -> Result<(u64, Command)> {
+fn command(stored: &Message, prefix: &str, by: &Arc<Actor>) -> Result<(u64, Command)> {
     let info = stored.info().map_err(|cause| anyhow!(cause))?;
     let (sequence, nanos) = (info.stream_sequence, info.published.unix_timestamp_nanos() as u64);
     let job = stored.subject.strip_prefix(prefix).unwrap_or_default();
     let (job, action) = message::read(job, stored)
         .unwrap_or_else(|error| rejection(job, error, message::header(stored, KEY_HEADERS[0]), &stored.payload));
     let (id, issued_at) = (u128::from(sequence) << 64 | u128::from(nanos), Timestamp((nanos / 1_000_000) as i64));
-    Ok((sequence, Command { id, issued_at, job, feed: Some(FeedPosition::Published { sequence, nanos }), action }))
+    Ok((
+        sequence,
+        Command { id, issued_at, job, feed: Some(FeedPosition::Published { sequence, nanos }), by: by.clone(), action },
+    ))
 }

@@ -78,6 +78,10 @@ impl Machine {
             timeout_ms: line.terms().timeout.map(|timeout| timeout.0 as u64),
             state: entry.state.extras().saved.clone(),
             parent: run.parent,
+            traceparent: run
+                .traceparent
+                .as_deref()
+                .map(|&it| Box::new(self.traceparent(it, id, live.open.run.last_attempt()))),
             task,
         };
         let now = self.elapsed;
@@ -124,6 +128,7 @@ impl Machine {
         open.holders.push(Holder { worker, token, open: true });
         self.jobs[key].count_start(open.tenant, self.now);
         self.mark_running(id);
+        self.watch_start(id);
         self.announce(id, "started");
         self.service(key);
         true

@@ -141,7 +141,7 @@ impl Machine {
                 let (key, body) = match &command.action {
                     Action::Reject { key, body, .. } => (key.clone(), body.clone()),
                     Action::Put { definition, .. } => (None, definition.source()),
-                    Action::Trigger { params, key } => {
+                    Action::Trigger { params, key, .. } => {
                         (key.as_ref().map(Key::to_string), params.as_ref().map(Json::to_string).unwrap_or_default())
                     }
                     Action::SetTimers(timers) => {
@@ -162,6 +162,8 @@ impl Machine {
 
     fn carry_out(&mut self, command: &Command, found: &Found) -> Outcome {
         let key = self.names[&command.job];
+        self.check_scope(key, command)?;
+        let before = self.jobs[key].current().cloned();
         let outcome = match &command.action {
             Action::Reject { error, .. } => Err(RefusalKind::Invalid.because(error)),
             Action::Put { definition, guard, dry_run } => {
@@ -171,17 +173,23 @@ impl Machine {
             Action::Cancel(run) => self.cancel(key, *run, found),
             _ if self.jobs[key].record.is_none() => Err(Refusal::no_such_job(&command.job)),
             Action::Delete { guard, force } => self.delete(key, command, guard, *force).map(Done::Changed),
-            Action::Pause { by } => {
-                Ok(Done::Changed(self.set_pause(key, Some(Pause { by: by.clone(), at: self.now }))))
+            Action::Pause => {
+                Ok(Done::Changed(self.set_pause(key, Some(Pause { by: command.by.name.clone(), at: self.now }))))
             }
             Action::Resume => Ok(Done::Changed(self.set_pause(key, None))),
-            Action::Trigger { params, key: given } => self.trigger(key, command, params, given, found),
+            Action::Trigger { params, key: given, traceparent } => {
+                self.trigger(key, command, params, given, *traceparent, found)
+            }
             Action::Backfill { schedule, due, .. } => self.backfill(key, command, schedule, *due, found),
             Action::Retry(run) => self.retry(key, command, run, found),
             Action::Child(trigger) => self.trigger_child(key, command, trigger, found),
             Action::SetTimers(timers) => self.set_timers(key, command, timers, found),
             Action::CancelTimers(keys) => Ok(self.cancel_timers(key, keys, found)),
         };
+        if let Ok(done) = &outcome {
+            let job = self.jobs[key].current().cloned().or(before);
+            self.audit(key, command, done, job.as_ref().map_or(&[], |job| &job.groups));
+        }
         self.service(key);
         outcome
     }

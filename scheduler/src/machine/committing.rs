@@ -10,7 +10,12 @@ use super::{
     history::Filing,
     partition::{Io, Partition},
 };
-use crate::{command::Reply, progress::Progress, record::Backlog, store::Writes};
+use crate::{
+    command::Reply,
+    progress::Progress,
+    record::Backlog,
+    store::{Table, Writes},
+};
 
 /// How long a write may wait for company when no start and no caller waits for it.
 pub(super) const SOON: Duration = Duration::from_millis(5);
@@ -70,6 +75,7 @@ impl Machine {
             let generation = &mut partition.meta.keys;
             generation.count += self.jobs[key].write_timers(&mut partition.writes, generation.second);
             self.jobs[key].write_starts(&mut partition.writes);
+            self.jobs[key].write_watch(&mut partition.writes);
             write_job(&mut self.jobs[key], &mut partition.writes);
             if state_waits {
                 self.jobs[key].state_changed = true;
@@ -229,6 +235,8 @@ fn write_bookkeeping(partition: &mut Partition, now: Timestamp) {
     for (key, used) in partition.new_keys.drain() {
         writes.key(generation.second, &key, &used);
     }
+    partition.audit.drain(..).for_each(|entry| writes.audit(Table::Audit, &entry));
+    writes.alerts(Table::Alerts, partition.commit + 1, &std::mem::take(&mut partition.alerts));
     writes.receipts(&std::mem::take(&mut partition.new_receipts));
     let expired = partition.receipt_expiries.iter().take_while(|(keep_until, _)| *keep_until <= now).count();
     if expired > 0 {

@@ -301,8 +301,8 @@ impl Machine {
             offer: Some(Offer { id, needs: lane.needs.clone(), runs }),
             ..Orders::default()
         };
-        self.outputs
-            .push(Output::Orders(worker.map_or_else(|| Audience::Group(group.clone()), Audience::Worker), orders));
+        let to = worker.map_or_else(|| Some(Audience::Group(group.clone())), |worker| self.fleet.address(worker));
+        self.outputs.extend(to.map(|to| Output::Orders(to, orders)));
     }
 
     /// Closes the offers that a report answers. Its claims have been dealt with.

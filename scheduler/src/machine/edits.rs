@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 use tickwheel_common::{
-    api::{Change, Pause},
+    api::{Change, Pause, Revision},
     job::Job,
 };
 
@@ -50,9 +50,27 @@ impl Machine {
         let entry = &mut self.jobs[key];
         entry.progress = SmallVec::from_slice(&progress::carry_over(entry.plan(), definition, from));
         if before.is_none() {
+            let expected_by = entry.state.extras().expected_by;
             entry.state = JobState::new(command.id as u64, entry.state.revision);
+            // Redis may still have that of a job which this commit deletes.
+            if expected_by.is_some() {
+                (entry.state.extras_mut().expected_by, entry.state.extras_mut().expecting_since) =
+                    (expected_by, self.now);
+            }
+        }
+        if entry.state.extras().author_scope != command.by.scope {
+            entry.state.extras_mut().author_scope = command.by.scope.clone();
         }
         if !same_definition {
+            let writes =
+                &mut self.partitions[usize::from(entry.partition)].as_mut().expect("the caller holds it").writes;
+            if let Some(JobRecord { definition, updated_at, .. }) = before.clone() {
+                let replaced_by = Some(command.by.name.clone());
+                writes.revision(
+                    &entry.name,
+                    &Revision { revision: entry.state.revision, definition, since: updated_at, replaced_by },
+                );
+            }
             entry.state.revision += 1;
             let line = LineId::new(entry.state.revision, false);
             entry.lines.push(Line::new(line, definition.clone(), Backlog::default(), false));
@@ -86,6 +104,7 @@ impl Machine {
         self.settle(key, |_| false);
         self.drop_timers(key, command);
         self.jobs[key].progress.clear();
+        self.partition(self.jobs[key].partition).writes.drop_revisions(&command.job);
         self.replace_record(key, None);
         Ok(Change::Deleted)
     }
@@ -104,6 +123,7 @@ impl Machine {
         let before = std::mem::replace(&mut entry.record, record);
         entry.record_changed.get_or_insert_with(|| Box::new(before.map(|before| before.definition)));
         entry.state_changed = true;
+        entry.start_expecting(self.now);
         entry.lines.iter_mut().for_each(|line| line.stir(None));
         self.write_soon(key);
     }
@@ -111,6 +131,11 @@ impl Machine {
 
 fn check(guard: &Guard, entry: &Entry, unchanged: bool) -> Result<(), Refusal> {
     guard.check_owner(entry.record.as_ref().and_then(|record| record.owner.as_ref()), unchanged)?;
+    if guard.only_new && entry.record.is_some() {
+        return Err(
+            RefusalKind::PreconditionFailed.because("a job of this name exists; edit that, or choose another name")
+        );
+    }
     let matches = |tags: &String| {
         entry.record.is_some() && tags.split(',').any(|tag| ["*", &entry.state.tag()].contains(&tag.trim()))
     };

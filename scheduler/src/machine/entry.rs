@@ -53,6 +53,7 @@ pub(super) struct Entry {
     /// Set when the record has changed, to the definition that Redis has.
     pub record_changed: Option<Box<Option<Job>>>,
     pub state_changed: bool,
+    pub stored_as_failing: bool,
     /// What each [`Index`] in Redis has for the job.
     pub stored_scores: [Option<Timestamp>; 2],
 }
@@ -90,6 +91,7 @@ impl Entry {
             lines: retired.chain(current).collect(),
             limiter: Limiter::new(rated),
             spread_runs: 0,
+            stored_as_failing: record.is_some() && state.extras().is_failing,
             record,
             state,
             under_way: 0,
@@ -204,7 +206,7 @@ impl Entry {
 
     /// Whether a run's job is gone, even if another has its name.
     pub fn has_deleted(&self, run: &Run) -> bool {
-        self.record.is_none() || run.revision < self.state.first_revision
+        self.record.is_none() || run.revision < self.state.extras().first_revision
     }
 
     /// The id of the run that `cause` makes at `time`.
@@ -235,6 +237,8 @@ impl Entry {
             parent: None,
             steps: Vec::new(),
             tasks: Vec::new(),
+            groups: self.current().or(self.lines.last().map(|line| &line.job)).expect("a run has a job").groups.clone(),
+            traceparent: None,
         }
     }
 }

@@ -8,11 +8,12 @@ use tickwheel_common::{
     action::Capability,
     api::WorkerView,
     job::Job,
+    nats::Crew,
     run::RunId,
     wire::{ProcessId, Profile, Report, Token},
 };
 
-use super::FleetView;
+use super::{Audience, FleetView};
 use crate::{hash::HashMap, obstacle::Obstacle};
 
 /// A longer pause between a replica's own beacons means that it may have missed heartbeats too.
@@ -35,6 +36,8 @@ pub(super) struct Fleet {
 
 #[derive(Default)]
 pub(super) struct Worker {
+    /// Unknown until it is heard.
+    crew: Option<Crew>,
     profile: Option<Profile>,
     heard_at: Duration,
     seq: u64,
@@ -112,6 +115,15 @@ impl Fleet {
 
     pub fn worker(&self, id: ProcessId) -> Option<&Worker> {
         self.workers.get(&id)
+    }
+
+    /// A worker stays with the crew of its first report, so that no other can speak for it.
+    pub fn admits(&mut self, id: ProcessId, crew: &Crew) -> bool {
+        self.workers.entry(id).or_default().crew.get_or_insert_with(|| crew.clone()) == crew
+    }
+
+    pub fn address(&self, id: ProcessId) -> Option<Audience> {
+        Some(Audience::Worker(self.workers.get(&id)?.crew.clone()?, id))
     }
 
     pub fn on_report(&mut self, report: &Report, elapsed: Duration) {

@@ -30,6 +30,7 @@ impl JobState {
             RunState::Missed => &mut totals.missed,
             RunState::Failed | RunState::Queued | RunState::Running => &mut totals.failed,
         } += runs;
+        self.recent.push(state);
         self.last_run = Some(LastRun { state, finished_at });
     }
 

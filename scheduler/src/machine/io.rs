@@ -7,6 +7,7 @@ use tickwheel_common::{
     Key, Name, Timestamp,
     action::Capability,
     api::ReplicaView,
+    nats::Crew,
     run::{Run, RunId, Task},
     schedule::Calendars,
     wire::{Orders, ProcessId, Report},
@@ -24,7 +25,7 @@ pub(crate) type Ticket = u64;
 
 #[derive(Debug)]
 pub(crate) enum Input {
-    Report(Report),
+    Report(Crew, Report),
     Beacon(Beacon),
     /// A NATS message that could not be read, and why.
     Garbage(String),
@@ -58,6 +59,8 @@ pub(crate) enum Output {
     Deliver(u8, Vec<ChildTrigger>),
     /// The job, the event's name and its JSON.
     Event(Name, &'static str, Vec<u8>),
+    /// A run that has ended, and is part of a trace.
+    Traced(Box<Run>),
 }
 
 /// What a holder asks of Redis. Each is safe to repeat.
@@ -80,7 +83,7 @@ pub(crate) struct Fence {
 pub(crate) enum Audience {
     /// One member of the group's queue.
     Group(Name),
-    Worker(ProcessId),
+    Worker(Crew, ProcessId),
     AllWorkers,
 }
 

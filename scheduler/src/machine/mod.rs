@@ -8,6 +8,7 @@
 //! run that has several, `loading` brings jobs into memory, and `leases` partitions.
 
 mod attempts;
+mod auditing;
 mod calendars;
 mod cancelling;
 mod clock;
@@ -34,6 +35,7 @@ mod partition;
 mod queueing;
 mod routing;
 mod sharing;
+mod tallies;
 mod tasks;
 #[cfg(test)]
 mod tests;
@@ -41,6 +43,7 @@ mod timer_window;
 mod timers;
 mod triggers;
 mod turns;
+mod watching;
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -69,6 +72,7 @@ pub(crate) use self::{
     fleet_view::FleetView,
     health::{Health, Inspection},
     io::*,
+    tallies::{BOUNDS, ByGroup, Histogram, Tally, Waiting},
 };
 use crate::{Tuning, hash::HashMap};
 
@@ -101,6 +105,7 @@ pub(crate) struct Machine {
     /// Jobs whose fire is not written yet, by the time to look at them again.
     unwritten: VecDeque<(Duration, JobKey)>,
 
+    tallies: ByGroup<Tally>,
     fleet: Fleet,
     dispatcher: Dispatcher,
     sweep_at: Duration,
@@ -127,6 +132,7 @@ impl Machine {
             runs: HashMap::default(),
             wakes: BTreeMap::new(),
             unwritten: VecDeque::new(),
+            tallies: ByGroup::default(),
             fleet: Fleet::new(tuning.worker_timeout),
             dispatcher: Dispatcher::default(),
             sweep_at: Duration::ZERO,
@@ -145,7 +151,10 @@ impl Machine {
     pub fn handle(&mut self, elapsed: Duration, input: Input) {
         self.set_time(elapsed);
         match input {
-            Input::Report(report) => self.on_report(report),
+            Input::Report(crew, report) if self.fleet.admits(report.worker, &crew) => self.on_report(report),
+            Input::Report(..) => {
+                self.peers.count_garbage("a report came under the groups of another worker".to_owned())
+            }
             Input::Beacon(beacon) => self.on_beacon(beacon),
             Input::Garbage(cause) => self.peers.count_garbage(cause),
             Input::Request(ticket, request) => self.on_request(ticket, request),
@@ -268,7 +277,7 @@ impl Machine {
         for (worker, mut orders) in self.outbox.drain() {
             for grants in split_by_size(std::mem::take(&mut orders.grants), Grant::size) {
                 let orders = Orders { replica: self.id, grants, ..std::mem::take(&mut orders) };
-                self.outputs.push(Output::Orders(Audience::Worker(worker), orders));
+                self.outputs.extend(self.fleet.address(worker).map(|to| Output::Orders(to, orders)));
             }
         }
     }

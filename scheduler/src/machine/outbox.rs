@@ -49,7 +49,14 @@ impl Machine {
         let first = if open.run.state == RunState::Failed { limits::STEPS as u32 } else { 0 };
         let triggers = (first..).zip(children).map(|(index, child)| {
             let ancestors = open.ancestors.iter().chain([&open.run.job]).cloned().collect();
-            ChildTrigger { id: id.task(u16::MAX, index), job: child.clone(), parent: id, ancestors, at }
+            ChildTrigger {
+                id: id.task(u16::MAX, index),
+                job: child.clone(),
+                parent: id,
+                ancestors,
+                at,
+                scope: self.jobs[live.job].state.extras().author_scope.clone(),
+            }
         });
         for trigger in triggers.collect::<Vec<_>>() {
             if trigger.ancestors.contains(&trigger.job) || trigger.ancestors.len() > MOST_ANCESTORS {

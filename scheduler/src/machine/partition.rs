@@ -4,7 +4,7 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use tickwheel_common::{
     Name, Span, Timestamp,
-    api::Refused,
+    api::{AuditEntry, Refused},
     run::RunId,
     schedule::Calendars,
     wire::{Orders, ProcessId},
@@ -12,6 +12,7 @@ use tickwheel_common::{
 
 use super::{Index, Output, Ticket, entry::JobKey, outbox::Outbox};
 use crate::{
+    alerts::Alerts,
     command::{Outcome, Request},
     hash::HashMap,
     record::{ChildTrigger, KeyRef, KeyUse, Meta, Position, Receipt},
@@ -88,6 +89,8 @@ pub(super) struct Partition {
     pub dirty: Vec<JobKey>,
     pub new_keys: HashMap<KeyRef, KeyUse>,
     pub new_receipts: Vec<Receipt>,
+    pub audit: Vec<AuditEntry>,
+    pub alerts: Alerts,
     pub meta_changed: bool,
     pub writes: Writes,
     pub mail: Mail,
@@ -119,6 +122,8 @@ impl Partition {
             dirty: Vec::new(),
             new_keys: HashMap::default(),
             new_receipts: Vec::new(),
+            audit: Vec::new(),
+            alerts: Alerts::default(),
             meta_changed: false,
             writes: Writes::default(),
             mail: Mail::default(),

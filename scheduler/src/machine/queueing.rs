@@ -97,6 +97,7 @@ impl Machine {
             return self.on_task_ended(id);
         }
         self.jobs[key].resume_fixed_delay(id, self.now);
+        self.watch_ending(id);
         self.announce(id, state.as_str());
         self.trigger_children(id);
     }

@@ -159,6 +159,7 @@ impl Machine {
         tasks.ended = vec![Vec::new(); run.steps.len()];
         run.attempts.push(Attempt::begun(run.last_attempt() + 1, "".into(), now));
         self.mark_running(id);
+        self.watch_start(id);
         self.announce(id, "started");
         self.advance(id, &before, earlier);
     }

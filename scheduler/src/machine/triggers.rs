@@ -1,7 +1,7 @@
 //! Runs that callers ask for: triggers, backfills and retries.
 
 use tickwheel_common::{
-    Json, Key, Name, Timestamp,
+    Json, Key, Name, Timestamp, TraceParent,
     api::Triggered,
     run::{Cause, Origin, Run, RunState},
     schedule::Verdict,
@@ -39,6 +39,7 @@ impl Machine {
         command: &Command,
         params: &Option<Json>,
         key: &Option<Key>,
+        traceparent: Option<TraceParent>,
         found: &Found,
     ) -> Outcome {
         let entry = &self.jobs[job];
@@ -47,7 +48,12 @@ impl Machine {
             command.issued_at.min(self.now),
             entry.run_id(command.issued_at, command.id),
         );
-        self.open_once(job, command, Run { key: key.clone(), params: params.clone(), ..run }, found)
+        self.open_once(
+            job,
+            command,
+            Run { key: key.clone(), params: params.clone(), traceparent: traceparent.map(Box::new), ..run },
+            found,
+        )
     }
 
     pub(super) fn trigger_child(
@@ -105,6 +111,7 @@ impl Machine {
         }
         let (state, revision) = (RunState::Queued, entry.state.revision);
         let mut run = Run { state, revision, finished_at: None, reason: None, result: None, ..failed.clone() };
+        entry.current().into_iter().for_each(|job| run.groups = job.groups.clone());
         match found.tasks.get(&id) {
             _ if !entry.definition(revision).is_some_and(|job| job.has_tasks()) => run.steps.clear(),
             Some(tasks) => run.tasks.clone_from(tasks),

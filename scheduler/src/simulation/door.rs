@@ -3,7 +3,7 @@
 use std::{cell::RefCell, collections::BTreeMap, rc::Rc, sync::Arc};
 
 use serde_json::json;
-use tickwheel_common::{Json, Name, Span, Timestamp, job::Job};
+use tickwheel_common::{Json, Name, Span, Timestamp, api::Via, job::Job};
 use tokio::{
     sync::mpsc,
     time::{sleep, timeout},
@@ -17,7 +17,9 @@ use super::{
     world::{SCHEDULES, World, millis},
 };
 use crate::{
-    command::{Action, Command, Done, FeedPosition, Guard, Outcome, RefusalKind, Reply, Request, TimerSet, When},
+    command::{
+        Action, Actor, Command, Done, FeedPosition, Guard, Outcome, RefusalKind, Reply, Request, TimerSet, When,
+    },
     commander::{DEADLINE, FORWARD_TIMEOUT},
 };
 
@@ -40,15 +42,17 @@ fn action(job: &str, ask: &Ask) -> Action {
             let definition = Job::from_json(definition.to_string().as_bytes()).unwrap();
             Action::Put { definition, guard: Guard::default(), dry_run: false }
         }
-        Ask::Trigger { params, key } | Ask::Publish { params, key } => {
-            Action::Trigger { params: json(params), key: key.as_ref().map(|key| key.parse().unwrap()) }
-        }
+        Ask::Trigger { params, key } | Ask::Publish { params, key } => Action::Trigger {
+            params: json(params),
+            key: key.as_ref().map(|key| key.parse().unwrap()),
+            traceparent: None,
+        },
         Ask::SetTimer { params, key, at } => {
             let (key, when) = (key.parse().unwrap(), When::At((*at).into()));
             Action::SetTimers(vec![TimerSet { key, when, params: json(params), if_absent: false }])
         }
         Ask::CancelTimer { key } => Action::CancelTimers(vec![key.parse().unwrap()]),
-        Ask::Pause => Action::Pause { by: "a caller".to_owned() },
+        Ask::Pause => Action::Pause,
         Ask::Resume => Action::Resume,
         Ask::Cancel(run) => Action::Cancel(*run),
     }
@@ -56,7 +60,14 @@ fn action(job: &str, ask: &Ask) -> Action {
 
 impl World {
     pub fn command(&self, job: Name, action: Action) -> Command {
-        Command { id: self.roll(0..u64::MAX).into(), issued_at: self.host_time(), job, feed: None, action }
+        Command {
+            id: self.roll(0..u64::MAX).into(),
+            issued_at: self.host_time(),
+            job,
+            feed: None,
+            by: Actor::anyone(Via::Http),
+            action,
+        }
     }
 
     /// Asks as the commander of the replica in `seat` does. The commands are for one partition.
@@ -114,6 +125,7 @@ impl World {
                 issued_at: *at,
                 job: job.clone(),
                 feed: Some(FeedPosition::Published { sequence: *sequence, nanos: at.0 as u64 * 1_000_000 }),
+                by: Actor::anyone(Via::Nats),
                 action: action(job.as_str(), ask),
             };
             if self.submit(seat, || entries.iter().map(command).collect()).await.iter().all(Result::is_ok) {

@@ -93,7 +93,7 @@ impl World {
         for (index, to) in self.workers.iter().enumerate() {
             let is_meant = match audience {
                 Audience::Group(_) => member == Some(&index),
-                Audience::Worker(id) => to.id() == Some(*id),
+                Audience::Worker(_, id) => to.id() == Some(*id),
                 Audience::AllWorkers => true,
             };
             if is_meant {
@@ -116,7 +116,10 @@ impl World {
         let is_meant = |to: &Seat<_>| to.id().is_some_and(|id| replica.is_none_or(|meant| meant == id));
         for (index, to) in self.replicas.iter().enumerate().filter(|(_, to)| is_meant(to)) {
             let arrives = self.carry(sender, to, || {
-                replica::Event::Input(wire::decode(&bytes).map_or_else(Input::Garbage, Input::Report))
+                replica::Event::Input(
+                    wire::decode(&bytes)
+                        .map_or_else(Input::Garbage, |report| Input::Report(Default::default(), report)),
+                )
             });
             if report.heartbeat.is_none() {
                 continue;

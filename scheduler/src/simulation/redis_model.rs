@@ -162,6 +162,13 @@ impl Key {
                     self.fields.remove(&member);
                 }
             }
+            ("ZREMRANGEBYRANK", [_, last]) => {
+                while self.ranks.len() as i64 >= -number(last)
+                    && let Some((_, oldest)) = self.ranks.pop_first()
+                {
+                    self.fields.remove(&oldest);
+                }
+            }
             ("XADD", [id, name, value]) => {
                 assert!(std::mem::replace(&mut self.last_entry, number(id)) < number(id), "stream ids have to rise");
                 self.entries.insert(number(id), [name.clone(), value.clone()]);

@@ -103,7 +103,7 @@ impl Replica {
             Output::Orders(audience, orders) => self.world.send_orders(self.seat, &audience, &orders),
             Output::Beacon(beacon) => self.world.send_beacon(self.seat, &beacon),
             Output::Reply(ticket, reply) => drop(self.tickets.remove(&ticket).expect("one reply for each").send(reply)),
-            Output::Event(..) => unreachable!("no job asks for events"),
+            Output::Event(..) | Output::Traced(_) => unreachable!("no job asks for events or has a trace"),
             Output::Survey(request) => self.spawn(async move |world, _| {
                 let survey = store.survey(&request, || world.host_time()).await;
                 Event::Input(Input::Surveyed(survey.map_err(|error| error.to_string())))

@@ -8,7 +8,9 @@ use std::collections::BTreeMap;
 use futures_util::future::try_join_all;
 use serde::{Deserialize, de::DeserializeOwned};
 use tickwheel_common::{
-    Key, Name, Timestamp, limits,
+    Key, Name, Timestamp,
+    api::Scope,
+    limits,
     run::{Origin, Run, RunId, RunState},
 };
 
@@ -25,6 +27,8 @@ const MOST_CHUNKS_A_READ: usize = 128;
 #[derive(Clone, Default)]
 pub(crate) struct RunFilter {
     pub job: Option<Name>,
+    pub scope: Scope,
+    pub group: Option<Name>,
     pub state: Option<RunState>,
     pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
@@ -42,6 +46,8 @@ pub(crate) struct RunFilter {
 impl RunFilter {
     fn admits(&self, run: &Run) -> bool {
         self.job.as_ref().is_none_or(|job| *job == run.job)
+            && self.scope.covers(&run.groups)
+            && self.group.as_ref().is_none_or(|group| run.groups.contains(group))
             && self.state.is_none_or(|state| state == run.state)
             && self.since.is_none_or(|since| since <= run.until.unwrap_or(run.scheduled_at))
             && self.until.is_none_or(|until| run.scheduled_at <= until)
@@ -55,7 +61,11 @@ impl RunFilter {
     /// Text that is in the record of every run that it admits.
     fn sought(&self) -> &[u8] {
         let (key, job) = (self.key.as_ref().map(Key::as_str), self.job.as_ref().map(Name::as_str));
-        key.or(job).or(self.state.map(RunState::as_str)).unwrap_or_default().as_bytes()
+        key.or(job)
+            .or(self.state.map(RunState::as_str))
+            .or(self.group.as_ref().map(Name::as_str))
+            .unwrap_or_default()
+            .as_bytes()
     }
 
     fn tiers(&self) -> &'static [Tier] {

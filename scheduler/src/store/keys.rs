@@ -22,7 +22,9 @@ pub(crate) enum Table {
     Active,
     Receipts,
     Refused,
-    Keys { second: bool },
+    Keys {
+        second: bool,
+    },
     History(Tier),
     Retried,
     Calendars,
@@ -37,6 +39,31 @@ pub(crate) enum Table {
     Log(RunId),
     Logs,
     LogBytes,
+    Labels,
+    Expected,
+    Replaced(Name),
+    Audit,
+    Alerts,
+    /// One that belongs to no partition.
+    Shared(&'static str),
+}
+
+/// What jobs can be listed by, beside their names.
+pub(crate) enum Label {
+    Group(Name),
+    Paused,
+    Failing,
+}
+
+impl Label {
+    /// What precedes a job's name in the set of labels.
+    pub(super) fn prefix(&self) -> String {
+        match self {
+            Self::Group(group) => format!("group/{group}:"),
+            Self::Paused => "paused:".to_owned(),
+            Self::Failing => "failing:".to_owned(),
+        }
+    }
 }
 
 /// The keys of one namespace.
@@ -72,6 +99,12 @@ impl Keys {
             Table::Logs => "logs",
             Table::LogBytes => "log-bytes",
             Table::Retried => "retried",
+            Table::Labels => "labels",
+            Table::Expected => "expected",
+            Table::Replaced(job) => &format!("replaced:{job}"),
+            Table::Audit => "audit",
+            Table::Alerts => "alerts",
+            Table::Shared(name) => return self.shared(name),
             Table::Calendars => "calendars",
             Table::CalendarUsers => "calendar-users",
             Table::Timers(job) => &format!("timers:{job}"),
@@ -80,12 +113,8 @@ impl Keys {
         format!("{}:{{{partition}}}:{name}", self.0)
     }
 
-    pub fn meta(&self) -> String {
-        format!("{}:{{all}}:meta", self.0)
-    }
-
-    pub fn replicas(&self) -> String {
-        format!("{}:{{all}}:replicas", self.0)
+    pub fn shared(&self, name: &str) -> String {
+        format!("{}:{{all}}:{name}", self.0)
     }
 
     pub fn inbox(&self) -> String {

@@ -12,7 +12,8 @@ use crate::{
 
 static PRESENCE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("presence.lua")));
 static ACQUIRE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("acquire.lua")));
-static COMMIT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("commit.lua")));
+static COMMIT: LazyLock<Script> =
+    LazyLock::new(|| Script::new(concat!(include_str!("writes.lua"), include_str!("commit.lua"))));
 
 /// The namespace's set-up, Redis's time, and the replicas that want leases.
 #[derive(Debug)]
@@ -45,7 +46,7 @@ impl Store {
     /// Says whether `replica` wants leases for the next `valid_for`.
     pub async fn presence(&self, replica: ProcessId, willing: bool, valid_for: Duration) -> Result<Presence> {
         let script = self.connection.eval(&PRESENCE, |script| {
-            script.arg(2).arg(self.keys.meta()).arg(self.keys.replicas());
+            script.arg(2).arg(self.keys.shared("meta")).arg(self.keys.shared("replicas"));
             script.arg(FORMAT).arg(self.partitions).arg(replica).arg(willing).arg(valid_for.as_millis() as u64);
         });
         let (format, partitions, seconds, micros, replicas): (_, _, u64, u32, _) = script.await?;

@@ -1,5 +1,7 @@
 //! All access to Redis.
 
+mod access;
+mod alerts;
 mod calendars;
 mod connection;
 mod history;
@@ -9,6 +11,8 @@ mod leases;
 mod loads;
 mod logs;
 mod server;
+mod shared;
+mod tallies;
 mod tasks;
 mod timers;
 mod views;
@@ -25,8 +29,9 @@ pub(crate) use self::{
     connection::StoreError,
     history::RunFilter,
     inbox::InboxEntry,
-    keys::Table,
+    keys::{Label, Table},
     leases::Presence,
+    tallies::Period,
     writes::{Writes, pack},
 };
 

@@ -5,13 +5,14 @@ use std::{collections::BTreeMap, io::Write};
 use serde::Serialize;
 use tickwheel_common::{
     Key, Name, Timestamp,
-    api::Refused,
+    api::{AuditEntry, Refused, Revision},
     job::Job,
     run::{Run, RunId, Task},
     schedule::Calendars,
 };
 
-use super::keys::{self, Table};
+use super::keys::{self, Label, Table};
+use crate::alerts::Alerts;
 use crate::record::{
     ChildTrigger, ChunkId, JobRecord, JobState, KeyRef, KeyUse, LineId, Meta, OpenRun, Position, Receipt, Starts, Tier,
     Timer,
@@ -19,6 +20,10 @@ use crate::record::{
 
 /// How many refused feed entries a partition keeps.
 pub(crate) const REFUSED_KEPT: usize = 256;
+/// How many audit entries and commits' alerts a partition keeps, and how many replaced definitions a job does.
+pub(super) const AUDIT_KEPT: usize = 10_000;
+const ALERTS_KEPT: usize = 1000;
+const REVISIONS_KEPT: usize = 30;
 /// Lua's `unpack` fails near 8,000 values. This is even, so that no pair is split.
 const MOST_ARGUMENTS: usize = 4000;
 
@@ -33,6 +38,7 @@ enum Verb {
     ZAdd,
     LPush,
     LTrim,
+    ZRemRangeByRank,
     XAdd,
     XTrim,
 }
@@ -49,6 +55,7 @@ impl Verb {
             Self::ZAdd => ("ZADD", MOST_ARGUMENTS),
             Self::LPush => ("LPUSH", MOST_ARGUMENTS),
             Self::LTrim => ("LTRIM", 2),
+            Self::ZRemRangeByRank => ("ZREMRANGEBYRANK", 2),
             Self::XAdd => ("XADD", 3),
             Self::XTrim => ("XTRIM", 2),
         }
@@ -112,7 +119,7 @@ impl Writes {
         self.0.keys().map(|(_, table)| table)
     }
 
-    /// Adds the commands as `commit.lua` reads them. `first_key` is the index in `KEYS` of the first table.
+    /// Adds the commands as `writes.lua` reads them. `first_key` is the index in `KEYS` of the first table.
     pub(super) fn append_to(&self, script: &mut redis::Cmd, first_key: usize) {
         for (key, ((verb, _), arguments)) in self.0.iter().enumerate() {
             let ((command, most), total) = (verb.command(), arguments.ends.len());
@@ -131,6 +138,15 @@ impl Writes {
         for calendar in before.iter().flat_map(|job| job.calendars()) {
             self.to(Verb::ZRem, Table::CalendarUsers).bytes(format!("{calendar}:{name}"));
         }
+        let groups = |job: Option<&Job>| job.map(|job| job.groups.clone()).unwrap_or_default();
+        let (old, new) = (groups(before), groups(record.map(|record| &record.definition)));
+        for group in old.iter().chain(&*new).filter(|group| old.contains(group) != new.contains(group)) {
+            self.label(&Label::Group(group.clone()), name, new.contains(group));
+        }
+        let is_paused = record.is_some_and(JobRecord::is_paused);
+        if is_paused || before.is_some() {
+            self.label(&Label::Paused, name, is_paused);
+        }
         if let Some(record) = record {
             for calendar in record.definition.calendars() {
                 self.to(Verb::ZAdd, Table::CalendarUsers).bytes("0").bytes(format!("{calendar}:{name}"));
@@ -140,6 +156,41 @@ impl Writes {
         } else {
             self.to(Verb::HDel, Table::Jobs).bytes(name.as_str());
             self.to(Verb::ZRem, Table::Names).bytes(name.as_str());
+        }
+    }
+
+    pub fn label(&mut self, label: &Label, name: &Name, has_it: bool) {
+        let verb =
+            if has_it { self.to(Verb::ZAdd, Table::Labels).bytes("0") } else { self.to(Verb::ZRem, Table::Labels) };
+        verb.bytes(label.prefix() + name.as_str());
+    }
+
+    /// Adds to a sorted set, of which only the `kept` with the highest scores stay.
+    fn add_capped(&mut self, table: Table, score: impl std::fmt::Display, kept: usize) -> &mut Arguments {
+        let trim = self.to(Verb::ZRemRangeByRank, table.clone());
+        if trim.ends.is_empty() {
+            trim.number(0).number(-1 - kept as i64);
+        }
+        self.to(Verb::ZAdd, table).number(score)
+    }
+
+    pub fn revision(&mut self, name: &Name, replaced: &Revision) {
+        self.add_capped(Table::Replaced(name.clone()), replaced.revision, REVISIONS_KEPT).json(replaced);
+    }
+
+    pub fn drop_revisions(&mut self, name: &Name) {
+        self.0.remove(&(Verb::ZAdd, Table::Replaced(name.clone())));
+        self.to(Verb::Unlink, Table::Replaced(name.clone()));
+    }
+
+    pub fn audit(&mut self, trail: Table, entry: &AuditEntry) {
+        self.add_capped(trail, entry.at.0, AUDIT_KEPT).packed(entry);
+    }
+
+    /// `place` rises from one call to the next.
+    pub fn alerts(&mut self, outbox: Table, place: u64, alerts: &Alerts) {
+        if !alerts.0.is_empty() {
+            self.add_capped(outbox, place, ALERTS_KEPT).packed(&(place, &alerts.0));
         }
     }
 
@@ -201,7 +252,7 @@ impl Writes {
         self.set_or_remove(Table::Outbox, id.as_bytes(), trigger);
     }
 
-    fn set_or_remove(&mut self, hash: Table, field: &[u8], value: Option<impl Serialize>) {
+    pub fn set_or_remove(&mut self, hash: Table, field: &[u8], value: Option<impl Serialize>) {
         match value {
             Some(value) => self.to(Verb::HSet, hash).bytes(field).packed(&value),
             None => self.to(Verb::HDel, hash).bytes(field),

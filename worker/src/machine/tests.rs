@@ -35,6 +35,7 @@ fn grant(token: Token, start_by: u64) -> Orders {
         state: None,
         parent: None,
         task: None,
+        traceparent: None,
     };
     Orders { replica: REPLICA, grants: vec![grant], ..Orders::default() }
 }

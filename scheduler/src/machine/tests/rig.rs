@@ -5,7 +5,7 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 use tickwheel_common::{
     Name, Span, Timestamp,
     action::Capability,
-    api::ReplicaView,
+    api::{ReplicaView, Via},
     job::Job,
     run::{AttemptState, Run, RunId},
     wire::{Answer, Claim, Finish, Heartbeat, Orders, Profile, Report},
@@ -14,7 +14,7 @@ use tickwheel_servers::{Endpoint, Server};
 
 use crate::{
     Tuning,
-    command::{Action, CalendarCommand, Command, Guard, Outcome, Reply, Request},
+    command::{Action, Actor, CalendarCommand, Command, Guard, Outcome, Reply, Request},
     machine::{Input, Machine, Output, Survey, SurveyRequest},
     store::{Presence, RunFilter, Store},
 };
@@ -130,7 +130,7 @@ impl Rig {
                 Input::Beacon(beacon)
             }
             Output::Reply(_, Reply::Outcomes(mut outcomes)) => return self.outcome = outcomes.pop(),
-            Output::Reply(..) | Output::Deliver(..) | Output::Event(..) => panic!("{output:?}"),
+            Output::Reply(..) | Output::Deliver(..) | Output::Event(..) | Output::Traced(_) => panic!("{output:?}"),
             Output::Survey(SurveyRequest { willing, partitions, .. }) => Input::Surveyed(Ok(Survey {
                 asked_at: self.elapsed,
                 local_time: self.host_origin + Span(self.elapsed.as_millis() as i64),
@@ -176,22 +176,32 @@ impl Rig {
             finished: vec![],
         };
         self.reports += 1;
-        self.inputs.push_back(Input::Report(Report {
-            worker: 2,
-            seq: self.reports,
-            clock: 0,
-            free: 99,
-            listening: true,
-            answers: Vec::from_iter(orders.offer.iter().map(|offer| Answer { offer: offer.id, declined: None })),
-            claims: claims.collect(),
-            results: results.filter(|_| self.ends_runs).collect(),
-            heartbeat: Some(heartbeat),
-        }));
+        self.inputs.push_back(Input::Report(
+            Default::default(),
+            Report {
+                worker: 2,
+                seq: self.reports,
+                clock: 0,
+                free: 99,
+                listening: true,
+                answers: Vec::from_iter(orders.offer.iter().map(|offer| Answer { offer: offer.id, declined: None })),
+                claims: claims.collect(),
+                results: results.filter(|_| self.ends_runs).collect(),
+                heartbeat: Some(heartbeat),
+            },
+        ));
     }
 
     pub async fn request(&mut self, action: Option<Action>, calendars: Option<CalendarCommand>) {
         let (id, issued_at) = (u128::from(self.reports), self.now());
-        let commands = Vec::from_iter(action.map(|action| Command { id, issued_at, job: JOB, feed: None, action }));
+        let commands = Vec::from_iter(action.map(|action| Command {
+            id,
+            issued_at,
+            job: JOB,
+            feed: None,
+            by: Actor::anyone(Via::Http),
+            action,
+        }));
         let request = Request { id, deadline: Timestamp::MAX - Span::from_secs(60), partition: 0, commands, calendars };
         self.inputs.push_back(Input::Request(0, Arc::new(request)));
         self.run_for(Span(200)).await;
