@@ -72,7 +72,7 @@ async fn guessing_is_throttled_and_redis_holds_no_secret() {
 
 #[tokio::test]
 async fn a_limit_to_groups_holds_for_chains_moves_and_new_accounts() {
-    let (_cluster, scheduler, worker) = Cluster::ready().await;
+    let (cluster, scheduler, worker) = Cluster::ready().await;
     let api = scheduler.as_token("limited", "admin", &["default"]).await;
     let theirs = json!({ "group": "billing", "handler": "work" });
     scheduler.put("theirs", theirs.clone()).await;
@@ -89,6 +89,18 @@ async fn a_limit_to_groups_holds_for_chains_moves_and_new_accounts() {
         403,
     )
     .await;
+
+    scheduler.start("own", json!({ "handler": "nobody" })).await;
+    until("its own problem", async || api.status().await.problems.concat().contains("nobody")).await;
+    for rights in [&["viewer", "--group", "default"][..], &["operator"]] {
+        cluster.cli(&scheduler, &[&["user", "set", "someone", "--role"], rights].concat()).await.success();
+    }
+    let taken = [("name", "someone"), ("role", "viewer"), ("groups", "default"), ("password", PASSWORD)];
+    assert_eq!(Session::of(&api).await.post("/users", &taken).await.status(), 409);
+    assert_eq!(
+        api.get::<Vec<AuditEntry>>("audit?name=someone").await[0].detail.as_deref(),
+        Some("operator in default")
+    );
 
     // The child is made only after the chain.
     api.put("own", chain("later")).await;

@@ -97,6 +97,13 @@ async fn a_failure_reaches_each_kind_of_receiver_signed_and_as_text() {
         assert!(mail.contains("Subject: tickwheel: job failed") && !mail.contains("\nBcc:"), "{mail}");
     }
     assert!(mock.heard("/billing").is_empty());
+
+    let steps = json!({ "a": { "shell": "echo private; exit 1" }, "b": { "shell": "true", "group": "billing", "after": ["a"] } });
+    scheduler.start("mixed", json!({ "steps": steps })).await;
+    assert!(
+        mock.hears("/json", "mixed").await.body.contains("private")
+            && !mock.hears("/billing", "mixed").await.body.contains("private")
+    );
 }
 
 #[tokio::test]

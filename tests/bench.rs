@@ -11,8 +11,14 @@ async fn bench(args: &[&str]) -> Value {
 
 #[tokio::test]
 async fn a_burst_starts_and_records_each_job_once() {
-    let line = bench(&["burst", "200"]).await;
-    assert_eq!([&line["handlers_started"], &line["results_recorded"], &line["duplicates"]], [200, 200, 0], "{line}");
+    for workload in ["burst", "gateway"] {
+        let line = bench(&[workload, "200", "--console"]).await;
+        assert_eq!(
+            [&line["handlers_started"], &line["results_recorded"], &line["duplicates"]],
+            [200, 200, 0],
+            "{line}"
+        );
+    }
 }
 
 #[tokio::test]

@@ -70,3 +70,28 @@ async fn a_delete_cancels_what_waits_lets_what_runs_finish_and_frees_the_name() 
         |key: &String| ["lease", "history", "receipts", "audit", "{all}"].iter().any(|part| key.contains(part));
     assert!(keys.iter().all(bounded), "{keys:?}");
 }
+
+#[tokio::test]
+async fn a_group_is_paused_and_resumed_at_set_times_and_a_stopped_job_still_takes_triggers() {
+    let (cluster, scheduler, worker) = Cluster::ready().await;
+    scheduler.put("job", json!({ "every": TICK, "handler": "work" })).await;
+    scheduler.put("stopped", json!({ "every": TICK, "handler": "work", "stopped": true })).await;
+    let in_a_moment = || Timestamp((Timestamp::now().0 / 1000 + 3) * 1000);
+    let switch = async |verb: &str, at: Timestamp| {
+        cluster.cli(&scheduler, &[verb, "--group", "default", "--at", &at.to_string()]).await.success()
+    };
+    let from = in_a_moment();
+    switch("pause", from).await;
+    until("the pause", async || scheduler.job("job").await.paused).await;
+    let until = in_a_moment();
+    switch("resume", until).await;
+    worker.reaches("job", until).await;
+    let runs = scheduler.runs("job").await;
+    assert_accounted(&runs, TICK);
+    let skipped = Vec::from_iter(
+        runs.iter().filter(|run| run.state == RunState::Skipped).map(|run| (run.scheduled_at, run.until)),
+    );
+    assert_eq!(skipped, [(from, Some(until - TICK))]);
+    assert_eq!(scheduler.ended(scheduler.trigger("stopped", Value::Null).await).await.state, RunState::Succeeded);
+    assert_eq!(worker.starts_of("stopped").len(), 1);
+}

@@ -63,7 +63,8 @@ fn rust_blocks_are_the_examples_and_links_lead_somewhere() {
         for link in links.filter(|link| !link.starts_with("https:")) {
             let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
             let target = fs::read(if file.is_empty() { path.clone() } else { path.with_file_name(file) });
-            let target = String::from_utf8_lossy(&target.unwrap_or_else(|_| panic!("{path:?} links to {link}"))).into_owned();
+            let target =
+                String::from_utf8_lossy(&target.unwrap_or_else(|_| panic!("{path:?} links to {link}"))).into_owned();
             let mut headings = target.lines().filter_map(|line| line.trim_start_matches('#').strip_prefix(' '));
             let slug = |heading: &str| heading.to_lowercase().replace(' ', "-").replace([',', '`'], "");
             assert!(anchor.is_empty() || headings.any(|heading| slug(heading) == anchor), "{path:?} links to {link}");

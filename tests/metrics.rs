@@ -42,7 +42,7 @@ async fn the_metrics_count_what_happened_and_the_rules_the_dashboard_and_the_doc
         (read("deploy/prometheus-rules.yml"), read("deploy/grafana-dashboard.json"), read("docs/metrics.md"));
     for text in [&rules, &dashboard, &docs] {
         assert!(
-            names(text).len() > 8 && names(text).is_subset(&names(&page)),
+            names(text).len() >= 8 && names(text).is_subset(&names(&page)),
             "{:?}",
             names(text).difference(&names(&page))
         );

@@ -26,6 +26,8 @@ viewer GET ../../metrics
 viewer POST sign-in-links
 operator POST jobs/{name}/pause
 operator POST jobs/{name}/resume
+operator POST groups/{name}/pause
+operator POST groups/{name}/resume
 operator POST jobs/{name}/trigger
 operator POST jobs/{name}/retry
 operator POST jobs/{name}/backfill {"from":"2020-01-01","to":"2020-01-02"}
@@ -90,7 +92,8 @@ admin POST /workers id={id}
 viewer POST /account old=a&new=b
 viewer POST /sign-out
 ";
-const OPEN: [&str; 8] = [
+const OPEN: [&str; 9] = [
+    "POST /api/v1/sessions",
     "GET /healthz",
     "GET /readyz",
     "GET /sign-in",

@@ -2,8 +2,8 @@
 
 mod args;
 mod bench;
-mod client;
 mod commands;
+mod connect;
 mod dev_files;
 mod job_file;
 mod output;
@@ -20,8 +20,9 @@ use tracing_subscriber::EnvFilter;
 
 use crate::{
     args::{Cli, Command, Common, LogFormat, Usage},
-    client::Client,
-    commands::{access, apply, calendar, control, dev, export, logs, next, recover, serve, show, timer},
+    commands::{
+        access, apply, calendar, control, dev, export, gateway, import, logs, next, recover, serve, show, timer,
+    },
 };
 
 #[global_allocator]
@@ -51,17 +52,19 @@ fn main() -> ExitCode {
 }
 
 async fn run(command: Command, common: &Common) -> Result<()> {
-    let client = || Client::find(common);
+    let client = || connect::client(common);
     match command {
         Command::Dev(args) => dev::run(args, common).await,
         Command::Scheduler(args) => serve::scheduler(args, common).await,
         Command::Worker(args) => serve::worker(args, common).await,
+        Command::XxlGateway(args) => gateway::run(args, common).await,
+        Command::Import(args) => import::run(args),
         Command::Apply(args) => apply::run(args, common).await,
         Command::Export(args) => export::run(&client()?, args).await,
         Command::Next(args) => next::run(args, common).await,
         Command::Trigger(args) => control::trigger(&client()?, args).await,
-        Command::Pause { job } => control::pause(&client()?, &job).await,
-        Command::Resume { job } => control::resume(&client()?, &job).await,
+        Command::Pause { which, stop } => control::switch(&client()?, which, Some(stop)).await,
+        Command::Resume(which) => control::switch(&client()?, which, None).await,
         Command::Delete { job, force } => control::delete(&client()?, &job, force).await,
         Command::Timer(command) => timer::run(&client()?, command).await,
         Command::Backfill(args) => recover::backfill(&client()?, args).await,

@@ -32,10 +32,10 @@ pub fn table<const N: usize>(
     if table.is_empty() { line(empty) } else { line(table.trim_fmt()) }
 }
 
-/// A bar on a terminal's standard error, for work on `jobs` that comes in several parts. It goes when it is dropped.
-pub fn progress(verb: &'static str, jobs: usize, parts: usize) -> ProgressBar {
+/// A bar on a terminal's standard error, for work on many `jobs`. It goes when it is dropped.
+pub fn progress(verb: &'static str, jobs: usize) -> ProgressBar {
     let style = ProgressStyle::with_template("{msg} {wide_bar} {human_pos}/{human_len} jobs, {eta} left");
-    let bar = if parts > 1 { ProgressBar::new(jobs as u64) } else { ProgressBar::hidden() };
+    let bar = if jobs > 2000 { ProgressBar::new(jobs as u64) } else { ProgressBar::hidden() };
     bar.with_style(style.expect("the template is valid")).with_message(verb)
 }
 

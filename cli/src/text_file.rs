@@ -16,17 +16,19 @@ pub struct TextFile {
     pub text: String,
 }
 
+/// The name for messages, and the contents. `-` is standard input.
+pub fn open(path: &Path) -> Result<(String, Box<dyn Read>)> {
+    if path == Path::new("-") {
+        return Ok(("standard input".to_owned(), Box::new(io::stdin())));
+    }
+    let file = fs::File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+    Ok((path.display().to_string(), Box::new(file)))
+}
+
 impl TextFile {
-    /// `-` is standard input.
     pub fn read(path: &Path) -> Result<Self> {
-        let (name, reader): (_, io::Result<Box<dyn Read>>) = match path.to_str() {
-            Some("-") => ("standard input".to_owned(), Ok(Box::new(io::stdin()))),
-            _ => (path.display().to_string(), fs::File::open(path).map(|file| Box::new(file) as _)),
-        };
-        let mut bytes = Vec::new();
-        reader
-            .and_then(|reader| reader.take(MOST_BYTES + 1).read_to_end(&mut bytes))
-            .with_context(|| format!("cannot read {name}"))?;
+        let ((name, reader), mut bytes) = (open(path)?, Vec::new());
+        reader.take(MOST_BYTES + 1).read_to_end(&mut bytes).with_context(|| format!("cannot read {name}"))?;
         if bytes.len() as u64 > MOST_BYTES {
             bail!("{name} is over {} MiB; split it into several files", MOST_BYTES >> 20);
         }

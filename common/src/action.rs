@@ -14,12 +14,23 @@ pub enum Capability {
     Handler(SmolStr),
     Shell,
     Http,
+    /// Of a worker that does not know the names of its handlers.
+    AnyHandler,
+}
+
+impl Capability {
+    /// `can_run` is sorted.
+    pub fn is_among(&self, can_run: &[Self]) -> bool {
+        can_run.binary_search(self).is_ok()
+            || matches!((self, can_run.last()), (Self::Handler(_), Some(Self::AnyHandler)))
+    }
 }
 
 impl fmt::Display for Capability {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Handler(name) => write!(f, "handler {name:?}"),
+            Self::AnyHandler => f.write_str("any handler"),
             Self::Shell => f.write_str("shell jobs"),
             Self::Http => f.write_str("HTTP jobs"),
         }

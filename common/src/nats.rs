@@ -50,7 +50,7 @@ impl Crew {
 
     /// What precedes the subjects on which its workers get their answers.
     pub fn inbox(&self) -> String {
-        format!("_INBOX.{}", self.0)
+        format!("_WORKERS.{}", self.0)
     }
 }
 
@@ -90,6 +90,11 @@ impl Subjects {
     /// Whether a scheduler may answer on it. A caller could otherwise have it publish where the caller may not.
     pub fn is_callers_own(&self, reply: &str) -> bool {
         !reply.starts_with('$') && reply.split('.').next() != Some(self.0.as_str())
+    }
+
+    /// What XXL-JOB gateways tell each other.
+    pub fn gateway(&self) -> String {
+        format!("{}.gateway", self.0)
     }
 
     /// Commands that one replica forwards to another.

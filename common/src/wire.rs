@@ -120,6 +120,12 @@ pub struct Grant {
     pub task: Option<Box<TaskGrant>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub traceparent: Option<Box<TraceParent>>,
+    /// Set, to what was claimed, if an earlier process of this relay has had the grant. It must not be started again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inherited: Option<RunId>,
+    /// For a relay, when the attempt was first granted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub started_at: Option<Timestamp>,
 }
 
 /// Which task of which run a grant is for.
@@ -146,7 +152,7 @@ impl Grant {
             item.map(Json::as_str),
             inputs.map(Json::as_str),
         ];
-        600 + self.action.size() + texts.into_iter().flatten().map(str::len).sum::<usize>()
+        650 + self.action.size() + texts.into_iter().flatten().map(str::len).sum::<usize>()
     }
 }
 
@@ -229,6 +235,33 @@ impl Finish {
     /// At least the encoded size.
     pub fn size(&self) -> usize {
         140 + [&self.error, &self.result, &self.save].into_iter().flatten().map(String::len).sum::<usize>()
+    }
+}
+
+/// The tokens of a relay: a worker whose attempts run elsewhere, and so outlast its process.
+///
+/// From the top, one has a set bit, 23 bits that name the process, a counter, and the number of a slot.
+pub mod relayed {
+    use super::Token;
+
+    pub const SLOTS: u32 = 1024;
+    const PROCESS_SHIFT: u32 = 40;
+
+    pub fn first(random: u64) -> Token {
+        1 << 63 | random << PROCESS_SHIFT
+    }
+
+    pub fn is(token: Token) -> bool {
+        token >> 63 == 1
+    }
+
+    pub fn process(token: Token) -> u64 {
+        token >> PROCESS_SHIFT
+    }
+
+    /// No two attempts of one process have the same at one time.
+    pub fn slot(token: Token) -> u32 {
+        (token % u64::from(SLOTS)) as u32
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use tickwheel_common::{
     Json, Key, Name, Span, Timestamp, TraceParent,
-    api::{AuditEntry, Change, Deed, Role, Scope, Target, TimerOutcome, TimerRequest, Triggered, Via},
+    api::{AuditEntry, Change, Deed, Role, Scope, SwitchRequest, Target, TimerOutcome, TimerRequest, Triggered, Via},
     input::Invalid,
     job::Job,
     limits,
@@ -102,8 +102,8 @@ pub(crate) enum Action {
         /// Even if it has pending timers.
         force: bool,
     },
-    Pause,
-    Resume,
+    Pause(SwitchRequest),
+    Resume(SwitchRequest),
     Trigger {
         params: Option<Json>,
         key: Option<Key>,
@@ -219,8 +219,8 @@ impl Command {
                 Action::Retry(run) => rmp_serde::to_vec_named(run).map_or(0, |bytes| bytes.len()),
                 Action::Child(child) => size_of(&child.scope) + child.ancestors.len() * (3 + limits::NAME_BYTES),
                 Action::Delete { .. }
-                | Action::Pause
-                | Action::Resume
+                | Action::Pause(_)
+                | Action::Resume(_)
                 | Action::Backfill { .. }
                 | Action::Cancel(_) => 0,
             }

@@ -56,7 +56,7 @@ impl Obstacle {
             _ if past => String::new(),
             Capability::Shell => format!("; start `tickwheel worker --group {group}{name_flag} --allow-shell`"),
             Capability::Http => format!("; start `tickwheel worker --group {group}{name_flag} --allow-http`"),
-            Capability::Handler(_) => "; start one that has it".to_owned(),
+            Capability::Handler(_) | Capability::AnyHandler => "; start one that has it".to_owned(),
         };
         match self {
             Self::Outage => write!(out, "no scheduler {is} firing, in an outage"),

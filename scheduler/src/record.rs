@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use tickwheel_common::{
     Json, Key, Name, StateJson, Timestamp,
-    api::{LastRun, Pause, Scope, Totals},
+    api::{LastRun, Pause, Planned, Scope, Totals},
     job::Job,
     run::{Cause, Origin, Run, RunId, RunState},
     wire::{ProcessId, Token},
@@ -45,6 +45,16 @@ pub(crate) struct JobRecord {
 impl JobRecord {
     pub fn is_paused(&self) -> bool {
         self.pause.is_some() || self.definition.paused && !self.resumed
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.pause.as_ref().is_some_and(|pause| pause.stop) || self.definition.stopped && !self.resumed
+    }
+
+    /// Whether a pause holds its queued runs and its timers as well as its schedule.
+    pub fn holds_runs(&self) -> bool {
+        self.pause.as_ref().is_some_and(|pause| !pause.stop)
+            || self.definition.paused && !self.definition.stopped && !self.resumed
     }
 
     /// Says who holds the job, if it is paused.
@@ -86,6 +96,7 @@ pub(crate) struct Extras {
     pub expected_by: Option<Timestamp>,
     /// That of whoever wrote the definition, beyond which it triggers nothing.
     pub author_scope: Scope,
+    pub planned: Option<Planned>,
     /// Under `overlap = "replace"`, the run that replaces all others up to that revision.
     pub replacing: Option<(RunId, u32)>,
     /// How many timers are pending, and a time that none is before.

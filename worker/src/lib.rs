@@ -32,6 +32,7 @@ pub mod machine;
 mod outcome;
 #[cfg(feature = "shell")]
 pub mod process_group;
+pub mod relay;
 mod secrets;
 #[cfg(feature = "shell")]
 mod shell;

@@ -9,7 +9,8 @@ use async_nats::{Client, Subscriber, connection::State};
 use foldhash::HashMap;
 use futures_util::{FutureExt, StreamExt, stream::SelectAll};
 use tickwheel_common::{
-    Name,
+    Name, Timestamp,
+    action::Capability,
     nats::{Crew, NatsUrl, Subjects},
     run::RunId,
     wire::{self, Grant, Orders, ProcessId, Profile, Report, Token},
@@ -29,6 +30,7 @@ use crate::{
     log_pump::LogPump,
     machine::{Effect, Ending, Fate, Machine},
     outcome::Sequel,
+    relay::Relay,
     secrets::Secrets,
 };
 
@@ -44,6 +46,7 @@ pub(crate) struct Setup {
     pub subjects: Subjects,
     pub profile: Profile,
     pub handlers: Handlers,
+    pub relay: Option<Relay>,
     pub grace: Duration,
     pub secrets: Secrets,
     /// The subscriber that copies handlers' events into their logs.
@@ -69,13 +72,19 @@ struct Link {
 
 /// Serves until the drain is over.
 pub(crate) async fn serve(mut setup: Setup) -> Result<()> {
-    let id: ProcessId = rand::random();
+    let relay = setup.relay.take();
+    let id: ProcessId = relay.as_ref().map_or_else(rand::random, |relay| relay.identity);
     let crew = Crew::of(&setup.profile.groups);
     let client =
         setup.nats.with_inbox(crew.inbox()).connect(&format!("tickwheel worker {}", setup.profile.name)).await?;
     let (own, all) = (setup.subjects.worker(&crew, id), setup.subjects.all_workers());
     let mut orders = futures_util::stream::select(client.subscribe(own).await?, client.subscribe(all).await?);
-    let mut machine = Machine::new(id, setup.profile.clone());
+    let mut machine = match relay {
+        Some(_) => Machine::of_relay(id, setup.profile.clone(), rand::random(), Timestamp::now().0 as u64 * 1000),
+        None => Machine::new(id, setup.profile.clone()),
+    };
+    let mut is_taking = relay.as_ref().map(|relay| relay.is_taking.clone());
+    machine.set_draining(0, is_taking.as_mut().is_some_and(|flag| !*flag.borrow_and_update()));
     let (ended, mut endings) = mpsc::unbounded_channel();
     let (mut drain, mut abandon) = (
         Box::pin(setup.drain.clone().cancelled_owned().fuse()),
@@ -100,7 +109,11 @@ pub(crate) async fn serve(mut setup: Setup) -> Result<()> {
     let began = Instant::now();
     let now = || began.elapsed().as_millis() as u64;
     let (mut connected, mut exit_at, mut batch) = (false, u64::MAX, Vec::new());
-    while !machine.is_drained() && now() < exit_at {
+    while !(machine.is_drained() && link.setup.drain.is_cancelled()) && now() < exit_at {
+        // What its handlers say after that is not how their attempts ended.
+        if relay.is_some() && link.setup.abandon.is_cancelled() {
+            break;
+        }
         if !std::mem::replace(&mut connected, link.is_connected()) && connected {
             machine.announce(now());
         }
@@ -115,10 +128,17 @@ pub(crate) async fn serve(mut setup: Setup) -> Result<()> {
             () = tokio::time::sleep_until(began + Duration::from_millis(wake_at)) => None,
             () = &mut drain => {
                 tracing::info!(running = link.attempts.len(), "draining: taking no more runs");
-                machine.drain(now());
+                machine.set_draining(now(), true);
+                None
+            }
+            Some(is_taking) = changed(&mut is_taking) => {
+                machine.set_draining(now(), !is_taking || link.setup.drain.is_cancelled());
                 None
             }
             () = &mut abandon => {
+                if relay.is_some() {
+                    break;
+                }
                 machine.abandon(now());
                 exit_at = now() + (link.setup.grace + LAST_WORDS).as_millis() as u64;
                 None
@@ -140,7 +160,10 @@ pub(crate) async fn serve(mut setup: Setup) -> Result<()> {
         {
             match wire::decode(&next.payload) {
                 Ok(Orders { drain: true, .. }) => link.setup.drain.cancel(),
-                Ok(orders) => machine.on_orders(now(), orders),
+                Ok(orders) => {
+                    relay.iter().for_each(|relay| orders.confirmed.iter().copied().for_each(&relay.on_recorded));
+                    machine.on_orders(now(), orders);
+                }
                 Err(cause) => link.count_garbage(&next.subject, &cause),
             }
         }
@@ -150,6 +173,11 @@ pub(crate) async fn serve(mut setup: Setup) -> Result<()> {
     drop(link);
     let _unsent = tokio::time::timeout(Duration::from_secs(1), async { (client.flush().await, pumping.await) }).await;
     Ok(())
+}
+
+async fn changed(flag: &mut Option<watch::Receiver<bool>>) -> Option<bool> {
+    let flag = flag.as_mut()?;
+    flag.changed().await.ok().map(|()| *flag.borrow())
 }
 
 /// Waits for attempts to end. Quick ones that were started together share a report, as each costs more than they do.
@@ -202,7 +230,9 @@ impl Link {
         let token = grant.token;
         let shown = grant.task.as_ref().map_or(run, |task| task.run);
         let span = tracing::info_span!("attempt", job = %grant.job, run = %shown, attempt = grant.attempt);
-        let handler = self.setup.handlers.get(&grant.action.capability()).cloned();
+        let handlers = &self.setup.handlers;
+        let handler =
+            handlers.get(&grant.action.capability()).or_else(|| handlers.get(&Capability::AnyHandler)).cloned();
         let context = Context::new(run, grant, self.surroundings.clone());
         self.attempts.insert(token, context.clone());
         let (ended, capture, unbegun) = (self.ended.clone(), self.setup.capture.clone(), self.unbegun.subscribe());

@@ -7,7 +7,7 @@ use tickwheel_common::{
     run::{AttemptState, RunId},
     shorten,
     wire::{
-        Answer, Claim, Decline, Finish, Grant, Heartbeat, Offer, Orders, ProcessId, Profile, Report, Token,
+        Answer, Claim, Decline, Finish, Grant, Heartbeat, Offer, Orders, ProcessId, Profile, Report, Token, relayed,
         split_by_size,
     },
 };
@@ -70,6 +70,8 @@ pub struct Machine {
     id: ProcessId,
     profile: Profile,
     seq: u64,
+    /// What `seq` rises from with the clock, so that a relay's reports are newer than those of its earlier process.
+    seq_origin: Option<u64>,
     next_token: Token,
     /// Each with the time that it was last sent.
     claimed: ByToken<(RunId, u64)>,
@@ -93,6 +95,7 @@ impl Machine {
             id,
             profile,
             seq: 0,
+            seq_origin: None,
             next_token: 1,
             claimed: HashMap::default(),
             running: HashMap::default(),
@@ -107,6 +110,11 @@ impl Machine {
             heartbeat_at: 0,
             resend_at: 0,
         }
+    }
+
+    /// `micros` is the wall clock at time zero.
+    pub fn of_relay(id: ProcessId, profile: Profile, random: u64, micros: u64) -> Self {
+        Self { next_token: relayed::first(random), seq_origin: Some(micros), ..Self::new(id, profile) }
     }
 
     pub fn on_orders(&mut self, now: u64, orders: Orders) {
@@ -137,33 +145,57 @@ impl Machine {
     }
 
     fn claim(&mut self, now: u64, replica: ProcessId, offer: Offer) {
-        let able = self.profile.can_run.contains(&offer.needs);
+        let able = offer.needs.is_among(&self.profile.can_run);
         let room = if able { self.free() as usize } else { 0 };
         let declined = (room < offer.runs.len()).then_some(match (able, self.draining) {
             (false, _) => Decline::Unable,
             (true, true) => Decline::Draining,
             (true, false) => Decline::Full,
         });
+        let tokens = self.new_tokens(room.min(offer.runs.len()));
         let draft = self.drafts.entry(Some(replica)).or_default();
         draft.answers.push(Answer { offer: offer.id, declined });
-        for run in offer.runs.into_iter().take(room) {
-            self.claimed.insert(self.next_token, (run, now));
-            draft.claims.push(Claim { run, token: self.next_token });
-            self.next_token += 1;
+        for (run, token) in offer.runs.into_iter().zip(tokens) {
+            self.claimed.insert(token, (run, now));
+            draft.claims.push(Claim { run, token });
         }
     }
 
-    fn start(&mut self, now: u64, granted_by: ProcessId, grant: Grant) {
-        // The claim of a void grant stays, and sending it again brings a fresh grant or a refusal.
-        if now > grant.start_by {
-            return;
+    /// A relay's have the lowest free slots.
+    fn new_tokens(&mut self, count: usize) -> Vec<Token> {
+        let first = self.next_token;
+        if !relayed::is(first) {
+            self.next_token += count as u64;
+            return (first..self.next_token).collect();
         }
-        // Taking the token out is what keeps a repeated grant from starting anything.
-        let Some((run, _)) = self.claimed.remove(&grant.token) else { return };
+        let mut is_taken = [false; relayed::SLOTS as usize];
+        self.claimed
+            .keys()
+            .chain(self.running.keys())
+            .for_each(|&token| is_taken[relayed::slot(token) as usize] = true);
+        self.next_token += u64::from(relayed::SLOTS);
+        (first..self.next_token).filter(|&token| !is_taken[relayed::slot(token) as usize]).take(count).collect()
+    }
+
+    fn start(&mut self, now: u64, granted_by: ProcessId, grant: Grant) {
+        let Some(run) = self.admit(now, &grant) else { return };
         let deadline = grant.timeout_ms.map(|timeout| now.saturating_add(timeout));
         self.deadlines.extend(deadline.map(|deadline| (deadline, grant.token)));
         self.running.insert(grant.token, Running { run, granted_by, deadline, stopping: None });
         self.effects.push(Effect::Start(run, grant));
+    }
+
+    /// What a grant is for, if it is to be acted on.
+    fn admit(&mut self, now: u64, Grant { token, inherited, start_by, .. }: &Grant) -> Option<RunId> {
+        if inherited.is_some() {
+            let is_foreign =
+                relayed::is(self.next_token) && relayed::process(*token) != relayed::process(self.next_token);
+            return inherited
+                .filter(|_| is_foreign && !self.running.contains_key(token) && !self.finished.contains_key(token));
+        }
+        // The claim of a void grant stays, and sending it again brings a fresh grant or a refusal. Taking the token out
+        // is what keeps a repeated grant from starting anything.
+        (now <= *start_by).then(|| self.claimed.remove(token))?.map(|(run, _)| run)
     }
 
     fn stop(&mut self, token: Token, state: AttemptState, why: &'static str) {
@@ -185,6 +217,7 @@ impl Machine {
             Fate::Failed(_, Some(Sequel::Defer(delay))) => {
                 (finish.state, finish.wait_ms) = (AttemptState::Deferred, Some(delay.as_millis() as u64));
             }
+            Fate::Failed(error, Some(Sequel::Lost)) => (finish.state, finish.error) = (AttemptState::Lost, Some(error)),
             Fate::Failed(error, sequel) => {
                 (finish.error, finish.for_good) =
                     (Some(shorten(&error, limits::ERROR_BYTES)), sequel == Some(Sequel::GiveUp));
@@ -207,15 +240,15 @@ impl Machine {
         self.finished.insert(token, (finish, now));
     }
 
-    /// Takes no more runs. What has been claimed still runs.
-    pub fn drain(&mut self, now: u64) {
-        self.draining = true;
+    /// A draining worker takes no more runs. What has been claimed still runs.
+    pub fn set_draining(&mut self, now: u64, draining: bool) {
+        self.draining = draining;
         self.heartbeat_at = now;
     }
 
     /// Ends the drain early: gives back the claims and stops the attempts, which are recorded as lost.
     pub fn abandon(&mut self, now: u64) {
-        self.drain(now);
+        self.set_draining(now, true);
         self.claimed.clear();
         for token in self.running.keys().copied().collect::<Vec<_>>() {
             self.stop(token, AttemptState::Lost, "the worker shut down before the attempt ended");
@@ -302,11 +335,11 @@ impl Machine {
         if self.draining || self.finished.len() >= MOST_UNCONFIRMED {
             return 0;
         }
-        self.profile.slots - (self.claimed.len() + self.running.len()) as u32
+        self.profile.slots.saturating_sub((self.claimed.len() + self.running.len()) as u32)
     }
 
     fn report(&mut self, now: u64) -> Report {
-        self.seq += 1;
+        self.seq = (self.seq + 1).max(self.seq_origin.map_or(0, |origin| origin + now * 1000));
         Report {
             worker: self.id,
             seq: self.seq,

@@ -7,6 +7,8 @@ use std::time::Duration;
 pub enum Sequel {
     /// No retry.
     GiveUp,
+    /// Nobody knows how it ended, so `on_lost` applies.
+    Lost,
     /// It has not failed.
     Defer(Duration),
     /// A retry, if one is left, no sooner than this.

@@ -9,7 +9,7 @@ use tickwheel_common::{
     limits,
     nats::{self, Subjects},
     process::{on_own_thread, on_signals},
-    wire::Profile,
+    wire::{Profile, relayed},
 };
 use tokio_util::sync::CancellationToken;
 use tracing::level_filters::LevelFilter;
@@ -18,6 +18,7 @@ use crate::{
     Context, capture,
     handlers::{self, Handler, Handlers},
     link::{self, Setup},
+    relay::Relay,
     secrets::Secrets,
 };
 
@@ -50,6 +51,7 @@ pub struct Worker {
     secrets: Secrets,
     log_level: LevelFilter,
     handlers: Vec<(Capability, Handler)>,
+    relay: Option<Relay>,
 }
 
 impl Worker {
@@ -66,6 +68,7 @@ impl Worker {
             secrets: Secrets::from_env(),
             log_level: LevelFilter::INFO,
             handlers: Vec::new(),
+            relay: None,
         }
     }
 
@@ -152,6 +155,16 @@ impl Worker {
         self.serving(Capability::Http, crate::http::handler(hosts))
     }
 
+    /// Makes the worker a [relay](crate::relay), with up to 1,024 slots. Dropping its future leaves its attempts to the next.
+    pub fn relay<F>(mut self, relay: Relay, handler: impl Fn(Context) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = crate::Result<Option<String>>> + Send + 'static,
+    {
+        let handler = handlers::typed(move |context, _: crate::NoParams| handler(context));
+        self.handlers.extend(relay.can_run.iter().map(|capability| (capability.clone(), handler.clone())));
+        Self { relay: Some(relay), ..self }
+    }
+
     fn serving(mut self, capability: Capability, handler: Handler) -> Self {
         self.handlers.push((capability, handler));
         self
@@ -199,8 +212,9 @@ impl Worker {
     }
 
     fn check(self, drain: CancellationToken) -> Result<Setup, Error> {
-        if !(1..=limits::SLOTS).contains(&self.slots) {
-            return Err(wrong("slots")(format!("{} is out of range; use 1 to {}", self.slots, limits::SLOTS)));
+        let most = if self.relay.is_some() { relayed::SLOTS } else { limits::SLOTS };
+        if !(1..=most).contains(&self.slots) {
+            return Err(wrong("slots")(format!("{} is out of range; use 1 to {most}", self.slots)));
         }
         if self.name.is_empty() || self.name.len() > limits::NAME_BYTES || self.name.contains(char::is_control) {
             return Err(wrong("name")(format!("use 1 to {} bytes of printable text", limits::NAME_BYTES)));
@@ -228,6 +242,7 @@ impl Worker {
                 slots: self.slots,
             },
             handlers,
+            relay: self.relay,
             grace: self.grace,
             secrets: self.secrets,
             capture: (self.log_level != LevelFilter::OFF).then(|| capture::subscriber(self.log_level)),

@@ -13,7 +13,7 @@ pub struct Rights {
     /// viewer, operator, editor or admin
     #[arg(long)]
     pub role: Role,
-    /// The only groups that it may see and act in [default: all]
+    /// The only groups that it may see and act in [default: all, or for a known user those that they have]
     #[arg(long, value_name = "GROUP", value_delimiter = ',')]
     group: Vec<Name>,
 }
@@ -33,6 +33,9 @@ pub enum UserCommand {
         name: Name,
         #[command(flatten)]
         rights: Rights,
+        /// Lift the user's limit to some groups
+        #[arg(long, conflicts_with = "group")]
+        all_groups: bool,
         /// Read the password from standard input
         #[arg(long)]
         password_stdin: bool,

@@ -272,3 +272,18 @@ pub struct StatusArgs {
     #[command(flatten)]
     pub format: Format,
 }
+
+#[derive(Args)]
+pub struct SwitchArgs {
+    #[arg(required_unless_present = "group")]
+    pub job: Option<Name>,
+    /// All of this group's jobs, but for stopped ones
+    #[arg(long, conflicts_with = "job")]
+    pub group: Option<Name>,
+    /// From this time on. It is in the job's zone unless it has an offset, which a group needs [default: now]
+    #[arg(long, value_name = "TIME")]
+    pub at: Option<Moment>,
+    /// After this long, like 30m
+    #[arg(long = "in", value_name = "DURATION", conflicts_with = "at")]
+    pub delay: Option<Span>,
+}

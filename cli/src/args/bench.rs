@@ -21,6 +21,9 @@ pub struct BenchArgs {
     /// How many schedulers [default: 1; 3 for rolling]
     #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..=16))]
     pub replicas: Option<u8>,
+    /// Keep the console's overview and its lists of jobs and runs open meanwhile
+    #[arg(long)]
+    pub console: bool,
     /// Have Redis sync each write, and not once a second
     #[arg(long)]
     pub fsync: bool,
@@ -58,6 +61,8 @@ pub enum Workload {
     Triggers,
     /// N shell jobs and N HTTP jobs, beside bare processes and requests
     Builtin,
+    /// A burst of N jobs through the XXL-JOB gateway, to an executor
+    Gateway,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -90,4 +95,7 @@ pub struct BenchNodeArgs {
     pub workers: u32,
     #[arg(long)]
     pub groups: bool,
+    /// Be an XXL-JOB executor of the gateway at this address
+    #[arg(long)]
+    pub gateway: Option<String>,
 }

@@ -3,6 +3,7 @@
 mod access;
 mod asking;
 mod bench;
+mod migrating;
 mod serving;
 
 use std::{path::PathBuf, str::FromStr};
@@ -10,9 +11,9 @@ use std::{path::PathBuf, str::FromStr};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use tickwheel_common::{Name, run::RunId};
 
-pub use self::{access::*, asking::*, bench::*, serving::*};
+pub use self::{access::*, asking::*, bench::*, migrating::*, serving::*};
 
-pub const DEFAULT_LISTEN: &str = "127.0.0.1:8470";
+pub const DEFAULT_LISTEN: &str = tickwheel_client::DEFAULT_ADDRESS;
 
 /// A wrong flag that clap does not catch. It exits with 2, like those that it does.
 #[derive(Debug, thiserror::Error)]
@@ -21,7 +22,9 @@ pub struct Usage(pub String);
 
 /// Reads a value that may hold a secret, which clap would repeat in its error.
 pub fn parse_secret<T: FromStr<Err = String>>(flag: &str, value: &str) -> Result<T, Usage> {
-    value.parse().map_err(|cause| Usage(format!("--{flag} or TICKWHEEL_{}: {cause}", flag.to_uppercase())))
+    value
+        .parse()
+        .map_err(|cause| Usage(format!("--{flag} or TICKWHEEL_{}: {cause}", flag.to_uppercase().replace('-', "_"))))
 }
 
 /// A distributed job scheduler on Redis and NATS
@@ -65,6 +68,10 @@ pub enum Command {
     Scheduler(SchedulerArgs),
     /// Run one worker for shell and HTTP jobs
     Worker(WorkerArgs),
+    /// Stand in for the XXL-JOB admin toward its executors
+    XxlGateway(GatewayArgs),
+    /// Print the jobs of XXL-JOB, Quartz or cron as a job file
+    Import(ImportArgs),
     /// Create and change jobs from TOML or JSON files
     Apply(ApplyArgs),
     /// Print the jobs as a file that `apply` reads
@@ -74,9 +81,15 @@ pub enum Command {
     /// Run a job now
     Trigger(TriggerArgs),
     /// Hold a job's schedule and its queued runs
-    Pause { job: Name },
+    Pause {
+        #[command(flatten)]
+        which: SwitchArgs,
+        /// Hold the schedule alone, and let triggers, timers and chains run
+        #[arg(long)]
+        stop: bool,
+    },
     /// Let a paused job go on
-    Resume { job: Name },
+    Resume(SwitchArgs),
     /// Delete a job and cancel its queued runs
     Delete {
         job: Name,

@@ -15,7 +15,7 @@ use super::{
     next_second,
     rig::{Rig, wait_for},
 };
-use crate::{args::WorkerArgs, commands::timer};
+use crate::args::WorkerArgs;
 
 pub async fn builtin(rig: &mut Rig, n: u32) -> Result<Value> {
     let url = format!("{}/healthz", rig.client.url());
@@ -43,14 +43,14 @@ async fn bare(n: u32, work: impl AsyncFn() -> Result<bool>) -> Result<u64> {
 
 /// From the instant at which `n` timers are due to the last success.
 async fn as_jobs(rig: &Rig, kind: &str, action: Value, n: u32) -> Result<u64> {
-    let (name, due) = (kind.parse().map_err(anyhow::Error::msg)?, Timestamp(next_second() + 1000));
+    let due = Timestamp(next_second() + 1000);
     rig.apply([(kind.to_owned(), json!({ kind: action }))]).await?;
     let timer =
         |index: u32| TimerRequest { key: index.to_string().parse().ok(), at: Some(due.into()), ..Default::default() };
-    timer::set(&rig.client, &name, (0..n).map(timer).collect()).await?;
+    rig.client.set_timers(kind, (0..n).map(timer).collect()).await?;
     let mut ended = due;
     let has_ended = async || {
-        let job: JobView = rig.client.get(&format!("jobs/{name}"), &()).await?;
+        let job: JobView = rig.client.get(&format!("jobs/{kind}"), &()).await?;
         ended = job.last_run.map_or(due, |last| last.finished_at);
         Ok(job.totals.succeeded == u64::from(n))
     };

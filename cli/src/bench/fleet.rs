@@ -15,7 +15,6 @@ use super::{
     rig::{Rig, wait_for},
     rounded,
 };
-use crate::commands::timer;
 
 const RUNS_A_TENANT: u32 = 5;
 
@@ -54,6 +53,6 @@ pub async fn tenants(rig: &mut Rig, n: u32) -> Result<Value> {
             ..TimerRequest::default()
         }
     });
-    timer::set(&rig.client, &"job-0".parse().map_err(anyhow::Error::msg)?, timers.collect()).await?;
+    rig.client.set_timers("job-0", timers.collect()).await?;
     drain(rig, total, due).await
 }

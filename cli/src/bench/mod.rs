@@ -1,7 +1,9 @@
 //! `bench`: workloads on private servers and separate processes. `docs/performance.md` gives the method.
 
 mod builtin;
+mod console;
 mod definitions;
+mod executor;
 mod fleet;
 mod meter;
 pub mod node;
@@ -50,7 +52,7 @@ pub async fn run(args: BenchArgs) -> Result<()> {
 async fn measure(args: BenchArgs) -> Result<Value> {
     let BenchArgs { workload, n, window, replicas, shape, .. } = args;
     let (n, workers) = match workload {
-        Workload::Recurring | Workload::Burst | Workload::Endurance => (n.unwrap_or(20_000), 1),
+        Workload::Recurring | Workload::Burst | Workload::Gateway | Workload::Endurance => (n.unwrap_or(20_000), 1),
         Workload::Precision => (n.unwrap_or(100), 1),
         Workload::Builtin => (n.unwrap_or(2000), 1),
         Workload::Timers | Workload::Jobs | Workload::Triggers => (n.unwrap_or(100_000), 1),
@@ -62,9 +64,11 @@ async fn measure(args: BenchArgs) -> Result<Value> {
     let replicas = replicas.map_or(if workload == Workload::Rolling { 3 } else { 1 }, usize::from);
     let mut rig = Rig::start(&args, replicas, workers).await?;
     let concurrency = rig.client.get::<Vec<WorkerView>>("workers", &()).await?.first().map(|worker| worker.slots);
+    let _pages = if args.console { console::open(&rig.client).await? } else { Default::default() };
     let figures = match workload {
         Workload::Recurring | Workload::Precision => recurring(&mut rig, n, shape, window.into()).await?,
         Workload::Burst => burst(&mut rig, n, shape).await?,
+        Workload::Gateway => gateway(&mut rig, n).await?,
         Workload::Timers => timers::set_cancel_and_drain(&mut rig, n).await?,
         Workload::Backlog => timers::backlog(&mut rig, n).await?,
         Workload::Map => fleet::map(&mut rig, n).await?,
@@ -163,6 +167,14 @@ async fn recurring(rig: &mut Rig, n: u32, shape: Shape, seconds: i64) -> Result<
 async fn burst(rig: &mut Rig, n: u32, shape: Shape) -> Result<Value> {
     let due = next_second() + (2 + i64::from(n) / CREATIONS_A_SECOND) * 1000;
     rig.apply((0..n).map(|index| (format!("job-{index}"), shape.job(index, Some(due))))).await?;
+    drain(rig, n, due).await
+}
+
+/// An executor is not told the due time, so that is in the params.
+async fn gateway(rig: &mut Rig, n: u32) -> Result<Value> {
+    let due = next_second() + (2 + i64::from(n) / CREATIONS_A_SECOND) * 1000;
+    let job = |index| merged(Shape::Plain.job(index, Some(due)), json!({ "params": format!("{index} {due}") }));
+    rig.apply((0..n).map(|index| (format!("job-{index}"), job(index)))).await?;
     drain(rig, n, due).await
 }
 

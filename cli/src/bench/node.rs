@@ -44,9 +44,12 @@ async fn note_timer(context: Context, _: NoParams) -> Result<()> {
 }
 
 async fn note(context: Context, params: Params) -> Result<()> {
-    let fire = Fire(params.index, context.scheduled_at().0, now_ms());
-    FIRES.lock().expect("nothing panics under this lock").push(fire);
+    keep(Fire(params.index, context.scheduled_at().0, now_ms()));
     Ok(())
+}
+
+pub fn keep(fire: Fire) {
+    FIRES.lock().expect("nothing panics under this lock").push(fire);
 }
 
 async fn note_and_wait(context: Context, params: Params) -> Result<()> {
@@ -126,6 +129,14 @@ pub async fn run(args: BenchNodeArgs) -> Result<()> {
         drain.cancel();
         Ok(())
     };
-    tokio::try_join!(answer, try_join_all((0..args.workers).map(|_| worker(&args).run_until(drain.cancelled()))))?;
+    let working = async {
+        match &args.gateway {
+            Some(gateway) => super::executor::serve(gateway, &drain).await,
+            None => Ok(try_join_all((0..args.workers).map(|_| worker(&args).run_until(drain.cancelled())))
+                .await
+                .map(drop)?),
+        }
+    };
+    tokio::try_join!(answer, working)?;
     output::json(&*fires())
 }

@@ -5,6 +5,7 @@ use std::{ffi::OsStr, path::PathBuf, process::Stdio, time::Duration};
 use anyhow::{Context, Result, bail, ensure};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use tickwheel_client::Client;
 use tickwheel_common::{
     Name,
     api::{JobView, ReplicaView, Status, Totals},
@@ -22,10 +23,7 @@ use super::{
     merged,
     node::{Params, now_ms},
 };
-use crate::{
-    args::{BenchArgs, DEFAULT_LISTEN, Shape},
-    client::Client,
-};
+use crate::args::{BenchArgs, DEFAULT_LISTEN, Shape, Workload};
 
 /// A worker process. Dropping it kills it.
 pub struct Node {
@@ -67,6 +65,7 @@ pub struct Rig {
     pub client: Client,
     pub nodes: Vec<Node>,
     pub schedulers: Vec<Replica>,
+    gateway: Option<(ProcessGroup, Child)>,
     node_flags: Vec<String>,
     workers_a_node: usize,
     token: String,
@@ -88,6 +87,7 @@ impl Rig {
             client: Client::new(DEFAULT_LISTEN, &token)?,
             nodes: Vec::new(),
             schedulers: Vec::new(),
+            gateway: None,
             node_flags: [
                 Some(format!("--workers={}", args.workers)),
                 args.slots.map(|slots| format!("--slots={slots}")),
@@ -105,6 +105,15 @@ impl Rig {
         };
         for _ in 0..schedulers {
             rig.add_scheduler().await?;
+        }
+        if args.workload == Workload::Gateway {
+            let address = format!("127.0.0.1:{}", free_port()?);
+            rig.gateway = Some(ProcessGroup::spawn(rig.command("xxl-gateway")?.args([
+                "--allow-blank-token",
+                "--listen",
+                &address,
+            ]))?);
+            rig.node_flags.push(format!("--gateway={address}"));
         }
         for _ in 0..workers {
             rig.add_worker().await?;
@@ -179,7 +188,8 @@ impl Rig {
         let name = |index| if index == 0 { "scheduler".to_owned() } else { format!("scheduler{index}") };
         let schedulers = self.schedulers.iter().enumerate().map(|(index, it)| (name(index), it.child.id()));
         let workers = self.nodes.iter().enumerate().map(|(index, it)| (format!("worker{index}"), it.child.id()));
-        servers.chain(schedulers).chain(workers).filter_map(|(name, pid)| Some((name, pid?))).collect()
+        let gateway = self.gateway.iter().map(|(_, child)| ("gateway".to_owned(), child.id()));
+        servers.chain(schedulers).chain(gateway).chain(workers).filter_map(|(name, pid)| Some((name, pid?))).collect()
     }
 
     /// Creates `count` jobs like `spec`, each with its own params.
@@ -204,7 +214,7 @@ impl Rig {
         let jobs: Vec<_> = jobs.into_iter().map(job).collect::<Result<_>>()?;
         match self
             .client
-            .apply(&[], &Vec::from_iter(&jobs), None, false)
+            .apply_all(&[], &Vec::from_iter(&jobs), None, false, drop)
             .await?
             .into_iter()
             .find_map(|applied| applied.error)

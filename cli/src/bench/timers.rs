@@ -18,7 +18,6 @@ use super::{
     rig::{Rig, wait_for},
     rounded, sleep_until, summary,
 };
-use crate::commands::timer;
 
 /// As the peers' one client does.
 const AT_A_TIME: usize = 1000;
@@ -45,7 +44,7 @@ async fn set(rig: &Rig, job: &Name, all: Range<u32>, at: i64) -> Result<f64> {
     for batch in batches(all) {
         let request =
             |index| TimerRequest { key: Some(key(index)), at: Some(Timestamp(at).into()), ..TimerRequest::default() };
-        expect(&timer::set(&rig.client, job, batch.map(request).collect()).await?, TimerOutcome::Created)?;
+        expect(&rig.client.set_timers(job.as_str(), batch.map(request).collect()).await?, TimerOutcome::Created)?;
     }
     Ok((now_ms() - began) / 1e3)
 }
@@ -68,7 +67,7 @@ pub async fn set_cancel_and_drain(rig: &mut Rig, n: u32) -> Result<Value> {
     let (created, seconds) = fill(rig, &job, n).await?;
     let began = now_ms();
     for batch in batches(0..n) {
-        expect(&timer::cancel(&rig.client, &job, batch.map(key).collect()).await?, TimerOutcome::Cancelled)?;
+        expect(&rig.client.cancel_timers(job.as_str(), batch.map(key).collect()).await?, TimerOutcome::Cancelled)?;
     }
     let cancelled = json!({ "cancels_per_s": (f64::from(n) * 1e3 / (now_ms() - began)).round() as u64 });
     let due = next_second() + (2.0 + 1.5 * seconds).ceil() as i64 * 1000;
@@ -110,7 +109,7 @@ pub async fn backlog(rig: &mut Rig, n: u32) -> Result<Value> {
         at: Some(Timestamp(probes + i64::from(index) * 10).into()),
         ..TimerRequest::default()
     };
-    timer::set(&rig.client, &job, (0..1000).map(probe).collect()).await?;
+    rig.client.set_timers(job.as_str(), (0..1000).map(probe).collect()).await?;
     let killed = rig.kill_holder_of(&job).await?;
     sleep_until(killed as i64 + 4000).await;
     let (fires, counts) = finish(rig).await?;

@@ -31,7 +31,7 @@ enum Way {
 struct Caller {
     nats: async_nats::Client,
     jetstream: async_nats::jetstream::Context,
-    http: crate::client::Client,
+    http: tickwheel_client::Client,
 }
 
 impl Caller {

@@ -1,16 +1,13 @@
 //! `user`, `token`, `audit` and `console`.
 
 use anyhow::Result;
-use tickwheel_common::{
-    Name,
-    api::{Account, AuditEntry, AuditQuery, NewToken, SignInLink, TokenRequest, UserRequest},
-};
+use tickwheel_client::Client;
+use tickwheel_common::api::{Account, AuditEntry, AuditQuery, NewToken, SignInLink, TokenRequest, UserRequest};
 use tickwheel_servers::random_secret;
 
 use super::show::or_dash;
 use crate::{
     args::{AuditArgs, Format, TokenCommand, UserCommand},
-    client::Client,
     output,
     text_file::TextFile,
 };
@@ -21,9 +18,7 @@ async fn list(client: &Client, kind: &str, format: Format) -> Result<()> {
         return output::json(&accounts);
     }
     let rows = accounts.into_iter().map(|Account { name, role, groups, created_at, expires_at }| {
-        let names = Vec::from_iter(groups.groups().iter().map(Name::to_string)).join(",");
-        let groups = if groups.is_limited() { names } else { "(all)".to_owned() };
-        [name.to_string(), role.to_string(), groups, created_at.to_string(), or_dash(expires_at)]
+        [name.to_string(), role.to_string(), groups.to_string(), created_at.to_string(), or_dash(expires_at)]
     });
     output::table(["NAME", "ROLE", "GROUPS", "CREATED", "EXPIRES"], rows, &format!("no {kind}"))
 }
@@ -31,12 +26,14 @@ async fn list(client: &Client, kind: &str, format: Format) -> Result<()> {
 pub async fn user(client: &Client, command: UserCommand) -> Result<()> {
     match command {
         UserCommand::List(format) => list(client, "users", format).await,
-        UserCommand::Set { name, rights, password_stdin } => {
-            let is_new = client.get::<Vec<Account>>("users", &()).await?.iter().all(|user| user.name != name);
+        UserCommand::Set { name, rights, all_groups, password_stdin } => {
+            let before = client.get::<Vec<Account>>("users", &()).await?.into_iter().find(|user| user.name == name);
+            let (is_new, given) = (before.is_none(), rights.scope());
+            let groups = before.filter(|_| !all_groups && !given.is_limited()).map_or(given, |user| user.groups);
             let typed = password_stdin.then(|| TextFile::read("-".as_ref())).transpose()?;
             let made = (is_new && !password_stdin).then(random_secret);
             let password = typed.map(|input| input.text.trim_end_matches(['\r', '\n']).to_owned()).or(made.clone());
-            let request = UserRequest { password, role: rights.role, groups: rights.scope() };
+            let request = UserRequest { password, role: rights.role, groups };
             client.put::<Account>(&format!("users/{name}"), &request).await?;
             let password = made.map(|password| format!(" with the password {password}")).unwrap_or_default();
             output::line(format_args!("{} user {name}{password}", if is_new { "created" } else { "updated" }))

@@ -7,6 +7,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use reqwest::StatusCode;
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
+use tickwheel_client::{Client, Refused};
 use tickwheel_common::{
     Span, Timestamp,
     api::{Applied, Change, DeleteQuery, JobView, Kind},
@@ -18,7 +19,6 @@ use tickwheel_common::{
 
 use crate::{
     args::{ApplyArgs, Common},
-    client::{Client, Refused},
     job_file::Contents,
     output,
 };
@@ -58,7 +58,7 @@ impl<'a> Report<'a> {
 
 pub async fn run(args: ApplyArgs, common: &Common) -> Result<()> {
     let contents = Contents::read(&args.paths)?;
-    apply(&Client::find(common)?, &contents, &args).await
+    apply(&crate::connect::client(common)?, &contents, &args).await
 }
 
 pub async fn apply(client: &Client, contents: &Contents, args: &ApplyArgs) -> Result<()> {
@@ -68,8 +68,12 @@ pub async fn apply(client: &Client, contents: &Contents, args: &ApplyArgs) -> Re
         );
     }
     let (calendars, jobs, owner) = (&contents.calendars, Vec::from_iter(&contents.jobs), args.owner.as_ref());
+    let send = async |jobs: &[&_], dry_run| {
+        let bar = output::progress(if dry_run { "checking" } else { "applying" }, jobs.len());
+        client.apply_all(calendars, jobs, owner, dry_run, |count| bar.inc(count as u64)).await
+    };
     // Only the scheduler knows of owners, of other calendars and of what is new, so a dry run completes the check.
-    let mut applied = client.apply(calendars, &jobs, owner, true).await.map_err(|error| {
+    let mut applied = send(&jobs, true).await.map_err(|error| {
         let faults = error.downcast_ref::<Refused>().into_iter().flat_map(|refused| refused.errors.clone());
         contents.refuse(faults).unwrap_or(error)
     })?;
@@ -81,7 +85,7 @@ pub async fn apply(client: &Client, contents: &Contents, args: &ApplyArgs) -> Re
         let (of_calendars, of_jobs) = applied.split_at_mut(calendars.len());
         let changing = of_jobs.iter_mut().zip(&jobs).filter(|(plan, _)| plan.change != Change::Unchanged);
         let (plans, jobs): (Vec<_>, Vec<_>) = changing.map(|(plan, job)| (plan, *job)).unzip();
-        let outcomes = client.apply(calendars, &jobs, owner, false).await?;
+        let outcomes = send(&jobs, false).await?;
         of_calendars.iter_mut().chain(plans).zip(outcomes).for_each(|(plan, outcome)| *plan = outcome);
     }
     let refused = applied.iter().filter(|job| job.change == Change::Refused).count();
@@ -115,7 +119,7 @@ async fn prune(client: &Client, contents: &Contents, args: &ApplyArgs) -> Result
             job.name
         );
     }
-    let progress = output::progress("pruning", gone.len(), gone.len() / DELETES_AT_ONCE);
+    let progress = output::progress("pruning", gone.len());
     let delete = async |job: JobView| {
         if !args.dry_run
             && let Err(error) =

@@ -1,10 +1,11 @@
 //! `calendar`.
 
 use anyhow::Result;
+use tickwheel_client::Client;
 use tickwheel_common::shorten;
 
 use super::show::or_dash;
-use crate::{args::CalendarCommand, client::Client, output};
+use crate::{args::CalendarCommand, output};
 
 pub async fn run(client: &Client, command: CalendarCommand) -> Result<()> {
     match command {

@@ -3,17 +3,17 @@
 use std::io;
 
 use anyhow::{Result, anyhow, bail};
+use tickwheel_client::Client;
 use tickwheel_common::{
-    Name,
-    api::{DeleteQuery, JobView, TriggerRequest, Triggered},
-    run::{Run, RunId, RunState},
+    Name, Timestamp,
+    api::{SwitchRequest, Switched},
+    run::{RunId, RunState},
     shorten,
 };
 
 use super::logs::Reader;
 use crate::{
-    args::{Format, TriggerArgs},
-    client::Client,
+    args::{Format, SwitchArgs, TriggerArgs, Usage},
     output,
 };
 
@@ -21,7 +21,7 @@ pub async fn trigger(
     client: &Client,
     TriggerArgs { job, params, key, wait, timeout, format }: TriggerArgs,
 ) -> Result<()> {
-    let triggered: Triggered = client.post(&format!("jobs/{job}/trigger"), &TriggerRequest { params, key }).await?;
+    let triggered = client.trigger(job.as_str(), &params, key.as_ref().map(|key| key.as_str())).await?;
     match (format.json, wait) {
         (false, _) => output::line(triggered.run)?,
         (true, false) => output::json(&triggered)?,
@@ -42,7 +42,7 @@ pub async fn trigger(
         None => following.await?,
     };
     if format.json {
-        output::json(&client.get::<Run>(&format!("runs/{}", run.id), &()).await?)?;
+        output::json(&client.run(run.id).await?)?;
     }
     if run.state != RunState::Succeeded {
         bail!("the run ended as {}: {}", run.state, run.reason.unwrap_or_default());
@@ -57,7 +57,7 @@ pub async fn trigger(
 }
 
 pub async fn cancel(client: &Client, id: RunId, format: Format) -> Result<()> {
-    match client.post::<Run>(&format!("runs/{id}/cancel"), &()).await? {
+    match client.cancel(id).await? {
         run if format.json => output::json(&run),
         run if run.state.is_open() => {
             output::line(format_args!("told run {id} to stop; `tickwheel logs -f {id}` waits until it has"))
@@ -66,19 +66,47 @@ pub async fn cancel(client: &Client, id: RunId, format: Format) -> Result<()> {
     }
 }
 
-pub async fn pause(client: &Client, job: &Name) -> Result<()> {
-    client.post::<JobView>(&format!("jobs/{job}/pause"), &()).await?;
-    output::line(format_args!("paused {job}"))
-}
-
-pub async fn resume(client: &Client, job: &Name) -> Result<()> {
-    let view: JobView = client.post(&format!("jobs/{job}/resume"), &()).await?;
+/// With `pause` it pauses, or stops if that is true. Without, it resumes.
+pub async fn switch(
+    client: &Client,
+    SwitchArgs { job, group, at, delay }: SwitchArgs,
+    pause: Option<bool>,
+) -> Result<()> {
+    let (verb, done) = if pause.is_some() { ("pause", "paused") } else { ("resume", "resumed") };
+    let zone = match &job {
+        Some(job) if at.is_some() => Some(client.job(job.as_str()).await?.definition.shown_zone()),
+        _ => None,
+    };
+    if zone.is_none() && at.is_some_and(|at| !at.is_exact()) {
+        bail!(Usage(
+            "--at: a group's jobs may be in several zones; give the offset, like 2027-03-01T02:00:00+08:00".to_owned()
+        ));
+    }
+    let at = at
+        .map(|at| at.resolve(zone.unwrap_or_default()))
+        .transpose()
+        .map_err(|cause| Usage(format!("--at: {cause}")))?;
+    if let Some(at) = at.filter(|&at| at < Timestamp::now()) {
+        bail!("--at: {at} has passed; give a later time, or none. `backfill` runs past due times");
+    }
+    let how = SwitchRequest { at: at.or(delay.map(|delay| Timestamp::now() + delay)), stop: pause == Some(true) };
+    let done = how
+        .at
+        .map_or(done.to_owned(), |at| format!("at {}, will {verb}", output::local_time(at, zone.unwrap_or_default())));
+    let Some(job) = job else {
+        let group = group.expect("clap asks for a job or a group");
+        let Switched { jobs, stopped } = client.post(&format!("groups/{group}/{verb}"), &how).await?;
+        let left = if stopped > 0 { format!("; {stopped} more are stopped, and stay so") } else { String::new() };
+        return output::line(format_args!("{done} {} of {group}{left}", output::counted(jobs, "job")));
+    };
+    let view =
+        if pause.is_some() { client.pause(job.as_str(), how).await? } else { client.resume(job.as_str(), how).await? };
     let next = view.next_at.map(|at| format!("; next: {}", output::local_time(at, view.definition.shown_zone())));
-    output::line(format_args!("resumed {job}{}", next.unwrap_or_default()))
+    output::line(format_args!("{done} {job}{}", next.unwrap_or_default()))
 }
 
 pub async fn delete(client: &Client, job: &Name, force: bool) -> Result<()> {
-    client.delete(&format!("jobs/{job}"), &DeleteQuery { owner: None, force }).await?;
+    client.delete_job(job.as_str(), force).await?;
     output::line(format_args!("deleted {job}"))
 }
 

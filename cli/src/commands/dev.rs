@@ -17,7 +17,6 @@ use super::{
 };
 use crate::{
     args::{ApplyArgs, Common, DEFAULT_LISTEN, DevArgs, Format, Usage, WorkerArgs, parse_secret},
-    client::Client,
     dev_files::{self, DevAccess},
     job_file::Contents,
     output,
@@ -90,7 +89,7 @@ async fn listen_on_loopback(address: Option<&str>) -> Result<TcpListener> {
 
 /// Waits until commands are served, applies the files, and says how to connect.
 async fn set_up(access: &DevAccess, dir: &Path, contents: &Contents) -> Result<()> {
-    let client = Client::new(&access.url, &access.token)?;
+    let client = crate::connect::client_at(&access.url, &access.token)?;
     while !client.get::<Status>("status", &()).await.is_ok_and(|status| status.ready) {
         tokio::time::sleep(Duration::from_millis(20)).await;
     }

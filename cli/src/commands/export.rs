@@ -1,11 +1,11 @@
 //! `export`.
 
 use anyhow::Result;
+use tickwheel_client::Client;
 use tickwheel_common::{Name, input::Entries};
 
 use crate::{
     args::ExportArgs,
-    client::Client,
     job_file::{JobFile, to_toml},
     output,
 };

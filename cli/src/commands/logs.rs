@@ -7,6 +7,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
+use tickwheel_client::{Client, Refused};
 use tickwheel_common::{
     Name,
     api::{LogPage, LogsQuery, RunQuery},
@@ -14,11 +15,7 @@ use tickwheel_common::{
     run::{Run, RunId},
 };
 
-use crate::{
-    args::LogsArgs,
-    client::{Client, Refused},
-    output,
-};
+use crate::{args::LogsArgs, output};
 
 const LONGEST_POLL: Duration = Duration::from_millis(50);
 /// A wait is explained once it has lasted this long, and progress is shown no more often.

@@ -6,6 +6,8 @@ pub mod calendar;
 pub mod control;
 pub mod dev;
 pub mod export;
+pub mod gateway;
+pub mod import;
 pub mod logs;
 pub mod next;
 pub mod recover;

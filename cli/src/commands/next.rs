@@ -1,6 +1,7 @@
 //! `next`.
 
 use anyhow::{Result, anyhow, bail};
+use tickwheel_client::Client;
 use tickwheel_common::{
     Name, Timestamp,
     api::{JobView, NextQuery, Upcoming},
@@ -9,7 +10,6 @@ use tickwheel_common::{
 
 use crate::{
     args::{Common, NextArgs, Usage},
-    client::Client,
     output,
 };
 
@@ -23,7 +23,7 @@ pub async fn run(NextArgs { expr, job, zone, after, count, format }: NextArgs, c
         None => format!("there is no time after {after}; check the days, months and years"),
     };
     let (schedules, zone, runs) = match job {
-        Some(job) => of_job(&Client::find(common)?, &job, count as usize).await?,
+        Some(job) => of_job(&crate::connect::client(common)?, &job, count as usize).await?,
         None => {
             let schedule = Schedule::new(
                 Rule::Cron(expr.unwrap_or_default().parse().map_err(|cause: String| anyhow!(cause))?),

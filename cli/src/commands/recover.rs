@@ -1,11 +1,11 @@
 //! `why`, `backfill` and `retry`: finding out what did not run, and running it.
 
 use anyhow::Result;
+use tickwheel_client::Client;
 use tickwheel_common::api::{BackfillRequest, Backfilled, JobView, Retried, RetryRequest, Triggered, Why, WhyQuery};
 
 use crate::{
     args::{BackfillArgs, RetryArgs, WhyArgs},
-    client::Client,
     output::{self, counted},
 };
 

@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow};
-use tickwheel_common::{Span, nats, process::on_signals};
+use tickwheel_common::{Span, process::on_signals};
 use tickwheel_scheduler::{AlertSettings, Config, RedisUrl, Tuning};
 use tickwheel_worker::Worker;
 use tokio::net::TcpListener;
@@ -14,7 +14,6 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     args::{Common, DEFAULT_LISTEN, Outlets, SchedulerArgs, Usage, WorkerArgs, parse_secret},
-    dev_files::DevAccess,
     job_file,
     text_file::TextFile,
 };
@@ -79,10 +78,7 @@ pub async fn worker(args: WorkerArgs, common: &Common) -> Result<()> {
     if !args.allow_shell && !args.allow_http {
         tracing::warn!("this worker can run nothing; pass --allow-shell or --allow-http");
     }
-    let url = match args.nats {
-        Some(url) => url,
-        None => DevAccess::read(&common.dir)?.map_or(nats::DEFAULT_URL.to_owned(), |dev| dev.nats.nats_url()),
-    };
+    let url = crate::connect::nats_url(args.nats, common)?;
     let mut worker =
         Worker::new(url).namespace(args.namespace.namespace.as_str()).slots(args.slots).grace(args.grace.to_duration());
     if let Some(dir) = &args.secrets_dir {

@@ -1,6 +1,7 @@
 //! `jobs`, `runs`, `workers` and `status`.
 
 use anyhow::{Result, bail};
+use tickwheel_client::Client;
 use tickwheel_common::{
     Name,
     api::{JobView, JobsQuery, RunsQuery, Status, StatusQuery, WorkerView},
@@ -10,7 +11,6 @@ use tickwheel_common::{
 
 use crate::{
     args::{Format, JobsArgs, RunsArgs, StatusArgs},
-    client::Client,
     output::{self, counted},
 };
 

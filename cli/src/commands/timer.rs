@@ -3,22 +3,20 @@
 use std::{collections::BTreeMap, path::Path};
 
 use anyhow::{Context, Result, anyhow};
-use serde::Serialize;
 use serde_json::value::RawValue;
+use tickwheel_client::Client;
 use tickwheel_common::{
     Key, Name,
-    api::{JobView, TimerAnswer, TimerRequest, TimerView, TimersQuery},
+    api::{TimerAnswer, TimerRequest, TimerView, TimersQuery},
     input::{self, Invalid},
     limits,
     schedule::Zone,
     shorten,
-    wire::split_by_size,
 };
 
 use super::show::or_dash;
 use crate::{
     args::{Format, TimerCommand, TimerSetArgs},
-    client::Client,
     output,
     text_file::TextFile,
 };
@@ -27,19 +25,15 @@ pub async fn run(client: &Client, command: TimerCommand) -> Result<()> {
     match command {
         TimerCommand::Set(TimerSetArgs { job, key, delay, at, file, params, if_absent, format }) => {
             let timers = match &file {
-                Some(path) => read_timers(
-                    path,
-                    if_absent,
-                    client.get::<JobView>(&format!("jobs/{job}"), &()).await?.definition.zone,
-                )?,
+                Some(path) => read_timers(path, if_absent, client.job(job.as_str()).await?.definition.zone)?,
                 None => vec![TimerRequest { key, at, delay, params, if_absent }],
             };
-            report(&set(client, &job, timers).await?, file.is_some(), format)
+            report(&client.set_timers(job.as_str(), timers).await?, file.is_some(), format)
         }
         TimerCommand::Cancel { job, keys, file, format } => {
             let is_bulk = keys.len() != 1;
             let keys = file.map_or(Ok(keys), |path| read_keys(&path))?;
-            report(&cancel(client, &job, keys).await?, is_bulk, format)
+            report(&client.cancel_timers(job.as_str(), keys).await?, is_bulk, format)
         }
         TimerCommand::Get { job, key, format } => {
             let query = TimersQuery { key: Some(key.clone()), ..TimersQuery::default() };
@@ -52,32 +46,6 @@ pub async fn run(client: &Client, command: TimerCommand) -> Result<()> {
             if format.json { output::json(&timers) } else { show(client, &job, timers).await }
         }
     }
-}
-
-pub async fn set(client: &Client, job: &Name, timers: Vec<TimerRequest>) -> Result<Vec<TimerAnswer>> {
-    send(client, &format!("jobs/{job}/timers"), timers, |timer| timer.params.as_ref().map_or(0, |it| it.as_str().len()))
-        .await
-}
-
-pub async fn cancel(client: &Client, job: &Name, keys: Vec<Key>) -> Result<Vec<TimerAnswer>> {
-    send(client, &format!("jobs/{job}/cancel-timers"), keys, |_| 0).await
-}
-
-async fn send<T: Serialize>(
-    client: &Client,
-    path: &str,
-    items: Vec<T>,
-    params: fn(&T) -> usize,
-) -> Result<Vec<TimerAnswer>> {
-    let mut answers = Vec::with_capacity(items.len());
-    for batch in split_by_size(items, |item| 128 + params(item)).iter().filter(|batch| !batch.is_empty()) {
-        match client.post::<Vec<TimerAnswer>>(path, batch).await {
-            Ok(more) => answers.extend(more),
-            Err(error) if answers.is_empty() => return Err(error),
-            Err(error) => return Err(error.context(format!("the first {} were done, but of the rest", answers.len()))),
-        }
-    }
-    Ok(answers)
 }
 
 /// Reads an array of timers, or timers one after another.
@@ -160,7 +128,7 @@ async fn list(client: &Client, job: &Name, limit: usize) -> Result<Vec<TimerView
 }
 
 async fn show(client: &Client, job: &Name, timers: Vec<TimerView>) -> Result<()> {
-    let view: JobView = client.get(&format!("jobs/{job}"), &()).await?;
+    let view = client.job(job.as_str()).await?;
     let unshown = view.timers.saturating_sub(timers.len() as u64) * u64::from(timers.len() > 1);
     let rows = timers.into_iter().map(|TimerView { key, state, at, params, run }| {
         let params = or_dash(params.map(|params| shorten(params.as_str(), 80)));

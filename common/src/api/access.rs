@@ -53,7 +53,18 @@ impl Scope {
     }
 }
 
-/// A user to create or change.
+impl std::fmt::Display for Scope {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(
+            &self
+                .0
+                .as_ref()
+                .map_or("all groups".to_owned(), |names| Vec::from_iter(names.iter().map(Name::as_str)).join(", ")),
+        )
+    }
+}
+
+/// A user to create or change. It replaces all of a known user's rights.
 #[derive(Clone, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct UserRequest {
@@ -99,14 +110,23 @@ pub struct SignInLink {
     pub path: String,
 }
 
-/// By this the audit trail tells the command line from other programs.
-pub const CLI_USER_AGENT: &str = "tickwheel-cli";
+/// A user's name and password.
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SignInRequest {
+    pub name: String,
+    pub password: String,
+}
+
+/// By what follows this in a user agent, the audit trail tells the command line and the gateway from other programs.
+pub const USER_AGENT_START: &str = "tickwheel-";
 
 keywords! {
     /// A way in.
     Via {
         Console = "console",
         Cli = "cli",
+        Gateway = "gateway",
         Http = "http",
         Nats = "nats",
         Redis = "redis",

@@ -54,6 +54,9 @@ pub struct JobView {
     pub timers: u64,
     pub last_run: Option<LastRun>,
     pub totals: Totals,
+    /// It is paused, but only its schedule is held.
+    pub stopped: bool,
+    pub planned: Option<Planned>,
     /// How its latest ten runs ended, oldest first.
     pub recent: Vec<RunState>,
     /// A run has failed for good, and none has succeeded since.
@@ -87,6 +90,34 @@ keywords! {
 pub struct Pause {
     pub by: String,
     pub at: Timestamp,
+    /// It holds the schedule alone.
+    #[serde(default)]
+    pub stop: bool,
+}
+
+/// How to pause or resume.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct SwitchRequest {
+    /// When it takes effect. Default: now. It replaces any earlier plan.
+    pub at: Option<Timestamp>,
+    /// With a pause: hold the schedule alone, and let triggers, timers and chains run.
+    pub stop: bool,
+}
+
+/// A pause or a resume that is to come.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Planned {
+    pub at: Timestamp,
+    /// None is a resume.
+    pub pause: Option<Pause>,
+}
+
+/// How many of a group's jobs were paused or resumed, and how many were left as they are stopped.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct Switched {
+    pub jobs: usize,
+    pub stopped: usize,
 }
 
 /// How the job's latest run ended.

@@ -69,6 +69,7 @@ pub struct Terms {
     pub misfire_after: Span,
     pub overlap: Overlap,
     pub paused: bool,
+    pub stopped: bool,
 }
 
 /// Limits on running tasks and on starts.
@@ -197,7 +198,8 @@ impl Terms {
             lost_after: spec.lost_after,
             misfire: spec.misfire.unwrap_or(Misfire::Once),
             misfire_after: spec.misfire_after.unwrap_or(Span::from_secs(60)),
-            paused: spec.paused.unwrap_or(false),
+            paused: [spec.paused, spec.stopped].contains(&Some(true)),
+            stopped: spec.stopped.unwrap_or(false),
         })
     }
 

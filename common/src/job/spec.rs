@@ -95,6 +95,8 @@ optional_fields! {
         overlap: Overlap,
         /// Holds the job, like an operator's pause, until the definition says otherwise.
         paused: bool,
+        /// Like `paused`, but for the schedule alone. Pausing or resuming its group leaves it as it is.
+        stopped: bool,
     }
 }
 

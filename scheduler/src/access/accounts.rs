@@ -110,11 +110,13 @@ impl Caller {
         }
     }
 
-    async fn write(&self, deed: Deed, kind: Target, stored: &Stored) -> Result<()> {
+    async fn write(&self, deed: Deed, kind: Target, stored: &Stored, has_new_password: bool) -> Result<()> {
         let (mut writes, Stored { account, hash }) = (Writes::default(), stored);
         let field = if kind == Target::User { account.name.as_str() } else { hash };
         writes.set_or_remove(table(kind), field.as_bytes(), (deed != Deed::Deleted).then_some(stored));
-        let (groups, detail) = (account.groups.groups(), Some(account.role.to_string()));
+        let password = if has_new_password { ", with a new password" } else { "" };
+        let (groups, detail) =
+            (account.groups.groups(), Some(format!("{} in {}{password}", account.role, account.groups)));
         self.record(writes, [AuditEntry { groups, detail, ..self.did(deed, kind, &account.name) }]).await
     }
 
@@ -122,12 +124,15 @@ impl Caller {
         let mut account = Account { name, role, groups, created_at: self.commander.now(), expires_at: None };
         let before = self.check(Target::User, &account).await?;
         account.created_at = before.as_ref().map_or(account.created_at, |before| before.account.created_at);
+        let has_new_password = before.is_some() && password.is_some();
         let deed = if before.is_some() { Deed::Updated } else { Deed::Created };
         let hash = match (password, before) {
             (None, Some(before)) => before.hash,
             (password, _) => passwords::hash(password.unwrap_or_default()).await?,
         };
-        self.write(deed, Target::User, &Stored { account: account.clone(), hash }).await.map(|()| account)
+        self.write(deed, Target::User, &Stored { account: account.clone(), hash }, has_new_password)
+            .await
+            .map(|()| account)
     }
 
     /// It ends all of the user's sessions.
@@ -136,7 +141,7 @@ impl Caller {
             return Err(RefusalKind::Conflict.because("you are signed in with a token, which has no password"));
         };
         let user = self.check_password(name.as_str(), old).await?;
-        self.write(Deed::Updated, Target::User, &Stored { hash: passwords::hash(new).await?, ..user }).await
+        self.write(Deed::Updated, Target::User, &Stored { hash: passwords::hash(new).await?, ..user }, true).await
     }
 
     pub async fn create_token(&self, TokenRequest { name, role, groups, expires_in }: TokenRequest) -> Result<String> {
@@ -144,14 +149,16 @@ impl Caller {
         let account = Account { name, role, groups, created_at, expires_at: expires_in.map(|span| created_at + span) };
         self.check(Target::Token, &account).await?;
         let token = format!("{TOKEN_START}{}", new_secret());
-        self.write(Deed::Created, Target::Token, &Stored { account, hash: fingerprint(&token) }).await.map(|()| token)
+        self.write(Deed::Created, Target::Token, &Stored { account, hash: fingerprint(&token) }, false)
+            .await
+            .map(|()| token)
     }
 
     pub async fn delete_account(&self, kind: Target, name: &Name) -> Result<()> {
         let mut named = self.stored(kind).await?;
         named.retain(|stored| stored.account.name == *name && self.manages(&stored.account));
         for stored in &named {
-            self.write(Deed::Deleted, kind, stored).await?;
+            self.write(Deed::Deleted, kind, stored, false).await?;
         }
         let unknown =
             || RefusalKind::NotFound.because(format!("no {kind} is named {name}; `tickwheel {kind} list` shows them"));

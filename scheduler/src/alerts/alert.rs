@@ -47,6 +47,8 @@ impl Alerts {
             alert.job.as_ref() == job && *alert.groups == *like.groups && alert.emails == like.emails
         });
         match known.map(|(index, _)| index) {
+            // One success may end several of a job's troubles.
+            Some(_) if like.kind == Kind::Recovered && job.is_some() => {}
             Some(index) => self.0[index].count += count,
             None => self.0.push(Alert { job: job.cloned(), count, ..make() }),
         }

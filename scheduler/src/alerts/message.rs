@@ -76,7 +76,11 @@ impl Message {
     pub fn text(&self) -> String {
         let line = |item: &Item| {
             let text = item.text.replace(char::is_control, " ");
-            if self.alerts.len() == 1 { text } else { format!("- {}: {}", item.heading(), shorten(&text, 140)) }
+            if self.alerts.len() == 1 {
+                text
+            } else {
+                format!("- {}: {}", item.heading(), shorten(&text, (TEXT_BYTES / self.alerts.len()).max(200) - 60))
+            }
         };
         let lines = Vec::from_iter(self.alerts.iter().map(line)).join("\n");
         format!("{}\n{}\n{}", self.title, shorten(&lines, TEXT_BYTES - self.title.len().min(400)), self.link)

@@ -106,6 +106,9 @@ impl Feed<'_> {
                 let own = std::mem::take(&mut alert.emails).into_iter().map(Some).collect();
                 let addresses: Vec<_> =
                     self.receiver.map_or(own, |it| Vec::from_iter(it.wants(&alert).then_some(None)));
+                if self.receiver.is_some_and(|receiver| !receiver.covers(&alert)) {
+                    alert.text = "the job has steps in other groups, so its reason is left out".to_owned();
+                }
                 addresses.into_iter().for_each(|address| gathered.entry(address).or_default().add_whole(&alert));
             }
             if !gathered.is_empty() {

@@ -82,6 +82,10 @@ impl Receiver {
             && self.groups.as_ref().is_none_or(|own| alert.groups.iter().any(|group| own.0.contains(group)))
     }
 
+    pub fn covers(&self, alert: &Alert) -> bool {
+        self.groups.as_ref().is_none_or(|own| alert.groups.iter().all(|group| own.0.contains(group)))
+    }
+
     fn fault(&self, has_smtp: bool) -> Option<Invalid> {
         let (field, message) = match (&self.webhook, &self.email) {
             (Some(_), None) if self.format == Format::Json && self.secret.is_none() => {

@@ -1,14 +1,21 @@
 //! Users, tokens and the audit trail.
 
-use axum::{Json, http::StatusCode};
+use axum::{
+    Json,
+    extract::State,
+    http::{HeaderMap, StatusCode},
+};
 use tickwheel_common::{
     Name, Timestamp,
-    api::{Account, AuditEntry, AuditQuery, NewToken, Role, SignInLink, Target, TokenRequest, UserRequest},
+    api::{
+        Account, AuditEntry, AuditQuery, NewToken, Role, SignInLink, SignInRequest, Target, TokenRequest, UserRequest,
+    },
 };
 
 use super::{
-    ApiError, Result,
+    ApiError, App, Result,
     extract::{Body, Path, Query, batch_size},
+    via,
 };
 use crate::access::Caller;
 
@@ -66,6 +73,17 @@ pub(super) async fn revoke_token(caller: Caller, Path(name): Path<Name>) -> Resu
     responses((status = OK, description = "The link", body = SignInLink), ApiError))]
 pub(super) async fn create_link(caller: Caller) -> Result<Json<SignInLink>> {
     Ok(Json(SignInLink { path: format!("/sign-in?link={}", caller.new_link().await?) }))
+}
+
+/// Sign in as a user
+#[utoipa::path(post, path = "/api/v1/sessions", operation_id = "sign_in", tag = "access", security(), request_body = SignInRequest,
+    responses((status = OK, description = "A token that lasts as long as the session", body = NewToken), ApiError))]
+pub(super) async fn sign_in(
+    State(app): State<App>,
+    headers: HeaderMap,
+    Body(request): Body<SignInRequest>,
+) -> Result<Json<NewToken>> {
+    Ok(Json(NewToken { token: app.services()?.sign_in(&request.name, &request.password, via(&headers)).await? }))
 }
 
 /// Read the audit trail

@@ -9,7 +9,7 @@ use axum::{
 };
 use tickwheel_common::{
     Name, Timestamp,
-    api::{Change, Condition, DeleteQuery, JobView, JobsQuery, Revision, Role},
+    api::{Change, Condition, DeleteQuery, JobView, JobsQuery, Revision, Role, SwitchRequest},
     input::Invalid,
     job::{Job, JobSpec},
     schedule::Calendars,
@@ -57,6 +57,8 @@ fn view(stored: StoredJob, calendars: &Calendars, now: Timestamp) -> Option<JobV
         name,
         revision: state.revision,
         paused: record.is_paused(),
+        stopped: record.is_stopped(),
+        planned: state.extras().planned.clone(),
         next_at: next.filter(|_| !record.is_paused()).map(|next| next.start_at),
         definition: record.definition,
         owner: record.owner,
@@ -223,21 +225,29 @@ pub(crate) async fn delete(
 /// Pause a job
 ///
 /// Queued runs wait, and running attempts go on.
-#[utoipa::path(post, path = "/api/v1/jobs/{name}/pause", operation_id = "pause_job", tag = "jobs", params(("name" = String, Path)),
+#[utoipa::path(post, path = "/api/v1/jobs/{name}/pause", operation_id = "pause_job", tag = "jobs", request_body = Option<SwitchRequest>, params(("name" = String, Path)),
     responses((status = OK, description = "The paused job", body = JobView), ApiError))]
-pub(crate) async fn pause(caller: Caller, Path(name): Path<Name>) -> Result<impl IntoResponse> {
+pub(crate) async fn pause(
+    caller: Caller,
+    Path(name): Path<Name>,
+    Body(request): Body<SwitchRequest>,
+) -> Result<impl IntoResponse> {
     caller.require(Role::Operator)?;
-    caller.submit(name.clone(), Action::Pause).await?;
+    caller.submit(name.clone(), Action::Pause(request)).await?;
     respond_with_job(&caller, name).await
 }
 
 /// Resume a job
 ///
 /// The due times of the pause are recorded as skipped.
-#[utoipa::path(post, path = "/api/v1/jobs/{name}/resume", operation_id = "resume_job", tag = "jobs", params(("name" = String, Path)),
+#[utoipa::path(post, path = "/api/v1/jobs/{name}/resume", operation_id = "resume_job", tag = "jobs", request_body = Option<SwitchRequest>, params(("name" = String, Path)),
     responses((status = OK, description = "The resumed job", body = JobView), ApiError))]
-pub(crate) async fn resume(caller: Caller, Path(name): Path<Name>) -> Result<impl IntoResponse> {
+pub(crate) async fn resume(
+    caller: Caller,
+    Path(name): Path<Name>,
+    Body(request): Body<SwitchRequest>,
+) -> Result<impl IntoResponse> {
     caller.require(Role::Operator)?;
-    caller.submit(name.clone(), Action::Resume).await?;
+    caller.submit(name.clone(), Action::Resume(request)).await?;
     respond_with_job(&caller, name).await
 }

@@ -18,7 +18,7 @@ use crate::{
     store::Table,
 };
 
-const MEDIA_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+const MEDIA_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 /// No group can have this name.
 const OTHER_GROUPS: &str = "(other)";
 const MOST_WATCHED_JOBS: usize = 1000;
@@ -51,7 +51,10 @@ fn capacity(workers: &[WorkerView]) -> ByGroup<[u32; 3]> {
     let mut all = ByGroup::<[u32; 3]>::default();
     for worker in workers.iter().filter(|worker| !worker.draining) {
         for group in &worker.groups {
-            all.of(group).iter_mut().zip([1, worker.slots, worker.busy]).for_each(|(sum, more)| *sum += more);
+            all.of(std::slice::from_ref(group))
+                .iter_mut()
+                .zip([1, worker.slots, worker.busy])
+                .for_each(|(sum, more)| *sum += more);
         }
     }
     all
@@ -59,7 +62,7 @@ fn capacity(workers: &[WorkerView]) -> ByGroup<[u32; 3]> {
 
 /// Read this replica's metrics
 #[utoipa::path(get, path = "/metrics", operation_id = "read_metrics", tag = "status",
-    responses((status = OK, description = "In the OpenMetrics text format", body = String), ApiError))]
+    responses((status = OK, description = "In Prometheus's text format", body = String), ApiError))]
 pub(super) async fn metrics(caller: Caller) -> Result<impl IntoResponse> {
     let engine = &caller.commander.engine;
     let tallies = visible(&caller, engine.look(Machine::tallies).await.unwrap_or_default());
@@ -108,7 +111,8 @@ pub(super) async fn metrics(caller: Caller) -> Result<impl IntoResponse> {
     let (mut registry, mut page) = (Registry::with_prefix("tickwheel"), String::new());
     registry.register_collector(Box::new(Readings { tallies, gauges }));
     text::encode(&mut page, &registry).expect("a String takes any write");
-    Ok(([(header::CONTENT_TYPE, MEDIA_TYPE)], page))
+    // That is all that the library's OpenMetrics differs in from the format that every tool reads.
+    Ok(([(header::CONTENT_TYPE, MEDIA_TYPE)], page.replace(" tickwheel_runs ", " tickwheel_runs_total ")))
 }
 
 impl Readings {

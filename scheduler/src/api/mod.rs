@@ -4,6 +4,7 @@ pub mod access;
 mod apply;
 pub mod calendars;
 pub mod extract;
+mod groups;
 pub mod jobs;
 mod metrics;
 mod problem;
@@ -18,13 +19,13 @@ use std::sync::{Arc, OnceLock};
 use axum::{
     Json, Router,
     extract::{DefaultBodyLimit, Request, State},
-    http::{StatusCode, header},
+    http::{HeaderMap, StatusCode, header},
     middleware::{self, Next},
     response::Response,
     routing::get,
 };
 use tickwheel_common::{
-    api::{CLI_USER_AGENT, Problem, Via},
+    api::{Problem, USER_AGENT_START, Via},
     limits,
 };
 use tokio_util::sync::CancellationToken;
@@ -37,7 +38,6 @@ use utoipa_axum::{router::OpenApiRouter, routes};
 pub(crate) use self::problem::ApiError;
 use crate::{
     AdminToken,
-    access::{Holder, fingerprint},
     services::{Notice, Services},
 };
 
@@ -86,6 +86,8 @@ pub(crate) fn router(app: App, others: Router<App>) -> Router {
         .routes(routes!(jobs::read, jobs::put, jobs::delete))
         .routes(routes!(jobs::pause))
         .routes(routes!(jobs::resume))
+        .routes(routes!(groups::pause))
+        .routes(routes!(groups::resume))
         .routes(routes!(runs::trigger))
         .routes(routes!(runs::of_job))
         .routes(routes!(runs::of_all))
@@ -114,6 +116,7 @@ pub(crate) fn router(app: App, others: Router<App>) -> Router {
         .routes(routes!(access::create_link))
         .routes(routes!(access::audit))
         .layer(middleware::from_fn_with_state(app.clone(), require_token))
+        .routes(routes!(access::sign_in))
         .routes(routes!(status::healthz))
         .routes(routes!(status::readyz))
         .split_for_parts();
@@ -135,6 +138,13 @@ pub(crate) fn router(app: App, others: Router<App>) -> Router {
         .with_state(app)
 }
 
+fn via(headers: &HeaderMap) -> Via {
+    let program = headers
+        .get(header::USER_AGENT)
+        .and_then(|agent| agent.to_str().ok()?.strip_prefix(USER_AGENT_START)?.parse().ok());
+    program.filter(|via| matches!(via, Via::Cli | Via::Gateway)).unwrap_or(Via::Http)
+}
+
 async fn require_token(State(app): State<App>, mut request: Request, next: Next) -> Result<Response> {
     let refusal = |why| ApiError::new(StatusCode::UNAUTHORIZED, why);
     let headers = request.headers();
@@ -143,16 +153,16 @@ async fn require_token(State(app): State<App>, mut request: Request, next: Next)
     let (_, token) = credentials
         .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
         .ok_or_else(|| refusal("a token is needed; send the header `Authorization: Bearer TOKEN`"))?;
-    let via = if value(header::USER_AGENT) == Some(CLI_USER_AGENT) { Via::Cli } else { Via::Http };
+
     let wrong = || {
         refusal(
             "the token is wrong, revoked or expired; send the scheduler's TICKWHEEL_TOKEN, or one from `tickwheel token create`",
         )
     };
-    let (is_first_admin, holder) = (app.token.matches(token.trim()), Holder::Token(fingerprint(token.trim())));
+    let (is_first_admin, token, via) = (app.token.matches(token.trim()), token.trim(), via(headers));
     match app.services() {
         Ok(services) => {
-            let caller = services.caller(holder, via).await?.ok_or_else(wrong)?;
+            let caller = services.bearer(token, via).await?.ok_or_else(wrong)?;
             request.extensions_mut().insert(caller);
         }
         Err(_) if is_first_admin => {}

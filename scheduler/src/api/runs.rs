@@ -243,25 +243,28 @@ fn reason_to_wait(run: &Run, stored: &StoredJob, fleet: &FleetView, now: Timesta
     }
     let is_limited = record.definition.limits != Limits::default() || record.definition.per.is_some();
     let put_off = run.start_at.filter(|&start| start > now);
-    let obstacle = match record.pause_reason().map(Obstacle::Paused).or_else(|| fleet.lack(job)) {
-        Some(obstacle @ Obstacle::Paused(_)) => obstacle,
-        _ if put_off.is_some() && run.reason.is_some() => return None,
-        Some(obstacle) => obstacle,
-        // It says when its retry may start.
-        None if run.reason.is_some() && !run.attempts.is_empty() => return None,
-        None if put_off.is_some() => return Some((Cause::Pending, format!("its jitter puts it off to {}", put_off?))),
-        None if fleet.is_full(job) => Obstacle::Slots,
-        None if is_limited && !matches!(stored.state.obstacle.as_deref(), Some(Obstacle::Overlap(_))) => {
-            Obstacle::Limit
-        }
-        None if job.overlap == Overlap::Allow || run.origin == Origin::Timer => return None,
-        None => stored
-            .state
-            .obstacle
-            .as_deref()
-            .cloned()
-            .filter(|noted| matches!(noted, Obstacle::Overlap(_)))
-            .unwrap_or(Obstacle::Overlap(None)),
-    };
+    let obstacle =
+        match record.pause_reason().filter(|_| record.holds_runs()).map(Obstacle::Paused).or_else(|| fleet.lack(job)) {
+            Some(obstacle @ Obstacle::Paused(_)) => obstacle,
+            _ if put_off.is_some() && run.reason.is_some() => return None,
+            Some(obstacle) => obstacle,
+            // It says when its retry may start.
+            None if run.reason.is_some() && !run.attempts.is_empty() => return None,
+            None if put_off.is_some() => {
+                return Some((Cause::Pending, format!("its jitter puts it off to {}", put_off?)));
+            }
+            None if fleet.is_full(job) => Obstacle::Slots,
+            None if is_limited && !matches!(stored.state.obstacle.as_deref(), Some(Obstacle::Overlap(_))) => {
+                Obstacle::Limit
+            }
+            None if job.overlap == Overlap::Allow || run.origin == Origin::Timer => return None,
+            None => stored
+                .state
+                .obstacle
+                .as_deref()
+                .cloned()
+                .filter(|noted| matches!(noted, Obstacle::Overlap(_)))
+                .unwrap_or(Obstacle::Overlap(None)),
+        };
     Some((obstacle.cause(), obstacle.describe(job, false)))
 }

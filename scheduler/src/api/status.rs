@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use axum::{Json, extract::State, http::StatusCode};
 use serde_json::{Value, json};
 use tickwheel_common::{
-    Name,
+    Name, Span,
     api::{AuditEntry, Deed, Role, Status, StatusQuery, Target, WorkerView},
     nats::Crew,
     wire::{self, Orders},
@@ -111,6 +111,13 @@ pub(crate) async fn describe(caller: &Caller, query: StatusQuery) -> Status {
     // Counts, warnings and refused input are of all groups.
     if caller.actor.scope.is_limited() {
         status.replicas.iter_mut().for_each(|replica| replica.last_garbage = None);
+        let blocked = tokio::time::timeout(COUNT_TIMEOUT, caller.blocked_jobs(Span::from_secs(2), 64)).await;
+        let own = blocked
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter(|it| it.lacking.is_some() && caller.sees(&it.trouble.job.groups));
+        status.problems.extend(BTreeSet::from_iter(own.map(|it| format!("runs are waiting: {}", it.trouble.why))));
         return Status { workers: workers(caller.clone()).await.0.len(), ..status };
     }
     match tokio::time::timeout(COUNT_TIMEOUT, caller.store.count_into(&mut status, query.refused.unwrap_or(10))).await {

@@ -17,6 +17,7 @@ use super::{
 use crate::{
     access::Holder,
     api::{self, Result, extract::Query},
+    command::RefusalKind,
 };
 
 const PAGE: usize = 100;
@@ -67,7 +68,7 @@ async fn accounts(ui: &Ui, kind: Target, above: Markup) -> Result<Page> {
         vec![ui.t("Name", "名称"), ui.t("Role", "角色"), ui.t("Groups", "分组"), ui.t("Created", "创建时间")];
     headings.extend((!is_users).then(|| ui.t("Expires", "过期时间")).into_iter().chain([""]));
     let fields = html! { div.filters {
-        @if let Some(it) = changing { (hidden("name", &it.name)) } @else { (input(ui.t("Name", "名称"), "name", "", "")) }
+        @if let Some(it) = changing { (hidden("name", &it.name)) (hidden("do", "change")) } @else { (input(ui.t("Name", "名称"), "name", "", "")) }
         @if !is_users { (input(ui.t("Valid for", "有效期"), "expires_in", "", "90d")) }
         @else if changing.is_some() { (password(ui.t("New password, if any", "新密码（可选）"), "password", "new-password")) }
         @else { (password(ui.t("Password, 10 characters or more", "密码（至少 10 个字符）"), "password", "new-password")) }
@@ -100,6 +101,14 @@ pub(super) async fn change_user(Posted(ui, fields): Posted) -> Result<Response> 
     if fields.text("do") == "delete" {
         ui.caller.delete_account(Target::User, &name).await?;
         return Ok(done(&ui, "/users", ui.t("The user is deleted.", "用户已删除。")));
+    }
+    if fields.text("do") != "change" && ui.caller.accounts(Target::User).await?.iter().any(|user| user.name == name) {
+        return Err(RefusalKind::Conflict
+            .because(ui.t(
+                "A user has this name. Change that user, or choose another.",
+                "此用户名已存在。请修改该用户，或换一个名称。",
+            ))
+            .into());
     }
     let password = Some(fields.text("password").to_owned()).filter(|text| !text.is_empty());
     ui.caller

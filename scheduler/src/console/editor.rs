@@ -224,6 +224,9 @@ async fn editor(ui: &Ui, values: &Fields, fault: Option<&Invalid>) -> Result<Pag
         div.editor data-preview="/job-preview" {
             div {
                 (fault_at("", fault))
+                @if let Some((place, _)) = fault.map(placed).filter(|(place, _)| !place.is_empty()) {
+                    p.banner.bad role="alert" { (ui.t("It is not saved. Correct this field: ", "未保存，请更正此字段：")) a href={ "#fault-" (place) } { (place) } }
+                }
                 @if is_new {
                     div.card { label { span { (ui.t("Name", "名称")) } input name="name" value=(name) required autofocus autocomplete="off" aria-describedby="fault-name"; (fault_at("name", fault)) } }
                 } @else { (hidden("name", name)) }

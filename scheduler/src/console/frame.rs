@@ -14,7 +14,7 @@ use axum::{
 };
 use futures_util::{StreamExt, stream};
 use maud::Markup;
-use tickwheel_common::Span;
+use tickwheel_common::{Span, api::Via};
 
 use super::{
     fields::Fields,
@@ -72,7 +72,8 @@ pub(super) async fn guard(mut response: Response) -> Response {
 
 async fn signed_in(app: &App, visit: &Visit, is_refresh: bool) -> Result<Option<Ui>> {
     let Some(secret) = visit.cookie(SESSION) else { return Ok(None) };
-    let (caller, csrf) = (app.services()?.session_caller(&secret).await?, fingerprint(&format!("csrf {secret}")));
+    let (caller, csrf) =
+        (app.services()?.session_caller(&secret, Via::Console).await?, fingerprint(&format!("csrf {secret}")));
     Ok(caller.map(|caller| Ui { visit: visit.clone(), caller, csrf, is_refresh }))
 }
 

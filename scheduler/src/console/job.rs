@@ -62,7 +62,7 @@ fn summary(ui: &Ui, job: &JobView) -> Markup {
             (job.paused || job.failing).then(|| {
                 html! {
                     @if job.failing { (badge(ui, "failing")) " " }
-                    @if job.paused { (badge(ui, "paused")) (pause.unwrap_or_default()) }
+                    @if job.paused { (badge(ui, if job.stopped { "stopped" } else { "paused" })) (pause.unwrap_or_default()) }
                 }
             }),
         ),
@@ -70,7 +70,8 @@ fn summary(ui: &Ui, job: &JobView) -> Markup {
             ui.t("Schedule", "调度"),
             (!job.definition.schedules.is_empty()).then(|| html! { (jobs::schedules(&job.definition)) (zone) }),
         ),
-        (ui.t("Group", "分组"), Some(groups(&job.definition.groups))),
+        (ui.t("Planned", "计划"), job.planned.as_ref().map(|it| html! { (ui.word(if it.pause.is_some() { "paused" } else { "resumed" })) " " (time(it.at, zone)) })),
+(ui.t("Group", "分组"), Some(groups(&job.definition.groups))),
         (ui.t("Recent", "最近结果"), job.last_run.map(|_| outcomes(ui, &job.recent))),
         (ui.t("In all", "累计"), job.last_run.map(|_| totals)),
         (ui.t("Queued", "排队"), Some(html! { (number(job.queued)) })),
@@ -123,7 +124,7 @@ pub(super) async fn why(ui: Ui, Path(name): Path<Name>) -> Result<Page> {
                 (ui.t("Cause", "原因"), Some(badge(&ui, why.cause))),
                 (ui.t("Run", "运行"), why.run.map(|run| html! { (run_link(run.id)) " " (badge(&ui, run.state)) })),
             ]))
-            p #explanation { (why.explanation) }
+            p #explanation { (reason(&why.explanation)) }
         }
     };
     Ok(Page::new(name, body))

@@ -65,14 +65,14 @@ pub(super) fn backfill(ui: &Ui) -> Markup {
     let inside = html! {
         (input(ui.t("From, in the job's zone", "开始时间（任务时区）"), "from", "", "2027-03-01"))
         (input(ui.t("To", "结束时间"), "to", "", "2027-03-07 12:00"))
-        button.primary name="do" value="backfill" { (ui.t("Run what has not run", "补跑未运行的时间")) }
+        button.primary name="do" value="backfill" data-confirm=(ui.t("Queue a run for each due time in this range that has none, even from before the job existed?", "确定为此范围内每个未运行的到期时间（包括任务创建之前的）排队运行？")) { (ui.t("Run what has not run", "补跑未运行的时间")) }
     };
     drawer(ui.t("Backfill", "补跑"), inside)
 }
 
 pub(super) fn delete(ui: &Ui) -> Markup {
     let inside = html! {
-        label.check { input type="checkbox" name="force"; (ui.t("Cancel pending timers too", "同时取消待触发的定时器")) }
+        label.check { input type="checkbox" name="force"; (ui.t("Force: cancel pending timers too", "强制：同时取消待触发的定时器")) }
         (danger(ui.t("Delete for good", "永久删除"), "delete", ui.t("Delete, and cancel the queued runs?", "确定删除并取消排队中的运行？")))
     };
     drawer(ui.t("Delete", "删除"), inside)
@@ -85,7 +85,7 @@ pub(super) async fn page(ui: Ui) -> Result<Page> {
         td { (job_link(&job.name)) @if let Some(text) = job.definition.spec().description { small { (shorten(&text, 80)) } } }
         td { (groups(&job.definition.groups)) }
         td { (schedules(&job.definition)) }
-        td { @if job.paused { (badge(&ui, "paused")) } @else if let Some(at) = job.next_at { (time(at, job.definition.shown_zone())) } }
+        td { @if job.paused { (badge(&ui, if job.stopped { "stopped" } else { "paused" })) } @else if let Some(at) = job.next_at { (time(at, job.definition.shown_zone())) } }
         td { (outcomes(&ui, &job.recent)) }
         td.number { @if job.queued > 0 { (number(job.queued)) } }
     });
@@ -136,8 +136,8 @@ pub(super) async fn page(ui: Ui) -> Result<Page> {
 async fn act_on(ui: &Ui, fields: &Fields, name: Name) -> Result<(usize, Option<RunId>)> {
     let (caller, job) = (ui.api(), Path(name));
     match fields.text("do") {
-        "pause" => api::jobs::pause(caller, job).await.map(|_| (1, None)),
-        "resume" => api::jobs::resume(caller, job).await.map(|_| (1, None)),
+        "pause" => api::jobs::pause(caller, job, Body(Default::default())).await.map(|_| (1, None)),
+        "resume" => api::jobs::resume(caller, job, Body(Default::default())).await.map(|_| (1, None)),
         "delete" => {
             let query = DeleteQuery { owner: None, force: !fields.text("force").is_empty() };
             api::jobs::delete(caller, job, Query(query), Default::default()).await.map(|_| (1, None))

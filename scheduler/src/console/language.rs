@@ -34,6 +34,8 @@ impl Language {
             "lost" => "失联",
             "deferred" => "已推迟",
             "paused" => "已暂停",
+            "stopped" => "已停止",
+            "gateway" => "网关",
             "failing" => "失败中",
             "overdue" => "逾期",
             "blocked" => "受阻",

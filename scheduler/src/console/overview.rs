@@ -101,7 +101,7 @@ async fn attention(ui: &Ui) -> Result<Markup> {
     for (word, mut troubles) in kinds {
         troubles.retain(|it| caller.sees(&it.job.groups) && (word != "overdue" || !named.contains(&it.name)));
         for Trouble { name, job, since, why } in troubles.into_iter().take(SHOWN_OF_A_KIND) {
-            rows.push(row(ui, word, &name, html! { (why) }, time(since, job.shown_zone())));
+            rows.push(row(ui, word, &name, reason(&why), time(since, job.shown_zone())));
             named.push(name);
         }
     }

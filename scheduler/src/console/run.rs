@@ -78,7 +78,7 @@ pub(super) async fn page(ui: Ui, Path(id): Path<RunId>) -> Result<Page> {
         div #run data-live {
             (heading(run.job.as_str(), html! { @if ui.caller.is(Role::Operator) { (form(&ui, "/runs", actions)) } }))
             p.lead { code { (id) } }
-            @if let Some(reason) = &run.reason { p.banner.bad[run.state == RunState::Failed].warn[run.state != RunState::Failed] { (reason) } }
+            @if let Some(why) = &run.reason { p.banner.bad[run.state == RunState::Failed].warn[run.state != RunState::Failed] { (reason(why)) } }
             section.card { (summary(&ui, &run, zone)) }
             @if run.steps.iter().any(|step| step.name.is_some()) { section.card { h2 { (ui.t("Steps", "步骤")) } (graph(&ui, &run, job.as_ref())) } }
             @if !run.attempts.is_empty() { section.card { h2 { (ui.t("Attempts", "尝试")) } (timeline(&ui, &run)) } }

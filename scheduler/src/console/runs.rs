@@ -34,7 +34,7 @@ pub(super) fn list(ui: &Ui, runs: &[Run], zone: impl Fn(&Name) -> Zone, with_job
             td { (time(run.scheduled_at, zone(&run.job))) }
             td.number { @if let Some(took) = last.and_then(|last| Some(last.finished_at? - last.started_at)) { (length(took)) } }
             td { @if let Some(last) = last { (last.worker) @if last.number > 1 { small { (ui.t("attempt", "尝试")) " " (last.number) } } } }
-            td.text { @if let Some(key) = &run.key { code { (key) } " " } (shorten(run.reason.as_deref().unwrap_or_default(), 160)) }
+            td.text { @if let Some(key) = &run.key { code { (key) } " " } (reason(&shorten(run.reason.as_deref().unwrap_or_default(), 160))) }
         }
     });
     let first = [with_ticks.then_some(TICKS), Some(ui.t("Run", "运行")), with_jobs.then_some(ui.t("Job", "任务"))];

@@ -7,7 +7,7 @@ use axum::{
     response::{AppendHeaders, Html, IntoResponse, Redirect, Response},
 };
 use maud::html;
-use tickwheel_common::Span;
+use tickwheel_common::{Span, api::Via};
 
 use super::{
     fields::{Fields, Posted, refuse_other_sites},
@@ -58,7 +58,7 @@ pub(super) async fn sign_in(State(app): State<App>, visit: Visit, headers: Heade
     let typed = Fields::parse(&body);
     let signing_in = async {
         refuse_other_sites(&headers)?;
-        Ok(app.services()?.sign_in(typed.text("name").trim(), typed.text("password")).await?)
+        Ok(app.services()?.sign_in(typed.text("name").trim(), typed.text("password"), Via::Console).await?)
     };
     enter(&visit, &typed, signing_in.await)
 }

@@ -72,9 +72,13 @@ pub(super) fn utc(at: Timestamp) -> Markup {
 }
 
 /// Without the parts that are too small to matter.
-pub(super) fn length(span: Span) -> Span {
-    let unit = [(3_600_000, 60_000), (10_000, 1000)].into_iter().find(|&(from, _)| span.0 >= from).map_or(1, |it| it.1);
-    Span(span.0 / unit * unit)
+pub(super) fn length(span: Span) -> String {
+    match span.0 {
+        1000..60_000 => format!("{:.1}s", span.0 as f64 / 1e3),
+        millis @ 60_000..3_600_000 => Span(millis / 1000 * 1000).to_string(),
+        millis @ 3_600_000.. => Span(millis / 60_000 * 60_000).to_string(),
+        _ => span.to_string(),
+    }
 }
 
 pub(super) fn number(count: u64) -> String {
@@ -88,6 +92,11 @@ pub(super) fn job_link(name: &Name) -> Markup {
 
 pub(super) fn run_link(id: RunId) -> Markup {
     html! { a.id href={ "/runs/" (id) } title=(id) { "…" (id.to_string()[22..]) } }
+}
+
+/// A reason, in which the runs that it names are links.
+pub(super) fn reason(text: &str) -> Markup {
+    html! { @for word in text.split_inclusive(' ') { @if let Ok(run) = word.trim().parse() { (run_link(run)) " " } @else { (word) } } }
 }
 
 pub(super) fn groups(names: &[Name]) -> Markup {

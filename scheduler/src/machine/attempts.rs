@@ -6,7 +6,7 @@ use tickwheel_common::{
     Span,
     job::Job,
     run::{Attempt, AttemptState, RunId, RunState},
-    wire::{Claim, Finish, Grant, Heartbeat, ProcessId, Report, Token},
+    wire::{Claim, Finish, Grant, Heartbeat, ProcessId, Report, Token, relayed},
 };
 
 use super::{
@@ -20,6 +20,8 @@ use crate::{hash::HashSet, record::Holder};
 
 /// A task that is deferred again and again keeps the records of only this many of those attempts.
 const DEFERRALS_KEPT: usize = 20;
+/// A relay's attempts go on without it, so it has this long to be replaced.
+const RELAY_TIMEOUT: Duration = Duration::from_secs(300);
 
 fn is_held_by(live: &Live, worker: ProcessId, token: Token) -> bool {
     live.phase != Phase::Ended
@@ -46,8 +48,9 @@ impl Machine {
         self.jobs[live.job].line_of(&live.open).terms()
     }
 
-    fn lost_after(&self, job: &Job) -> Duration {
-        job.lost_after.map_or(self.tuning.worker_timeout, Span::to_duration)
+    fn lost_after(&self, job: &Job, token: Token) -> Duration {
+        let default = self.tuning.worker_timeout.max(if relayed::is(token) { RELAY_TIMEOUT } else { Duration::ZERO });
+        job.lost_after.map_or(default, Span::to_duration)
     }
 
     fn on_claim(&mut self, worker: ProcessId, clock: u64, Claim { run: id, token }: Claim) {
@@ -61,14 +64,27 @@ impl Machine {
             self.fleet.note_refusal(worker, token);
             return self.outbox.entry(worker).or_default().refused.push(token);
         }
+        let (grant, now) = (self.grant(id, token, clock), self.elapsed);
+        self.partition(id.partition()).orders_for(worker, now).grants.push(grant);
+    }
+
+    /// Tells a relay of an attempt that its earlier process began.
+    fn hand_down(&mut self, worker: ProcessId, id: RunId, token: Token) {
+        let (mut grant, now) = (Grant { inherited: Some(id), ..self.grant(id, token, 0) }, self.elapsed);
+        let spent = grant.started_at.map_or(0, |at| (self.now - at).0.max(0));
+        grant.timeout_ms = grant.timeout_ms.map(|timeout| timeout.saturating_sub(spent as u64));
+        self.partition(id.partition()).orders_for(worker, now).grants.push(grant);
+    }
+
+    fn grant(&mut self, id: RunId, token: Token, clock: u64) -> Grant {
         let task = self.task_grant(id);
         let live = &self.runs[&id];
         let (entry, run) =
             (&self.jobs[live.job], task.as_ref().map_or(&live.open.run, |task| &self.runs[&task.run].open.run));
         let line = entry.line_of(&live.open);
-        let grant = Grant {
+        Grant {
             token,
-            start_by: clock.saturating_add(self.lost_after(line.terms()).as_millis() as u64),
+            start_by: clock.saturating_add(self.lost_after(line.terms(), token).as_millis() as u64),
             attempt: live.open.run.last_attempt(),
             job: run.job.clone(),
             scheduled_at: run.scheduled_at,
@@ -83,9 +99,9 @@ impl Machine {
                 .as_deref()
                 .map(|&it| Box::new(self.traceparent(it, id, live.open.run.last_attempt()))),
             task,
-        };
-        let now = self.elapsed;
-        self.partition(id.partition()).orders_for(worker, now).grants.push(grant);
+            inherited: None,
+            started_at: live.open.run.attempts.last().filter(|_| relayed::is(token)).map(|attempt| attempt.started_at),
+        }
     }
 
     /// Gives the run's next attempt to a claim, if it may have it.
@@ -186,17 +202,14 @@ impl Machine {
         };
         let running = heartbeat.running.iter().map(|claim| &claim.token);
         let held: HashSet<_> = running.chain(&heartbeat.claimed).chain(&heartbeat.finished).collect();
-        let dropped = attempts.iter().filter(|(token, run)| {
-            **token < heartbeat.next_token && !held.contains(token) && self.serves(run.partition())
-        });
-        for id in dropped.map(|(_, &run)| run).collect::<Vec<_>>() {
-            self.end_attempt(
-                id,
-                Ending::lost(
-                    "the worker gave the claim up before the grant reached it".to_owned(),
-                    Source::NeverStarted,
-                ),
-            );
+        let unlisted = attempts.iter().filter(|(token, run)| !held.contains(token) && self.serves(run.partition()));
+        for (token, id) in Vec::from_iter(unlisted.map(|(&token, &run)| (token, run))) {
+            if relayed::is(token) && relayed::process(token) != relayed::process(heartbeat.next_token) {
+                self.hand_down(worker, id, token);
+            } else if token < heartbeat.next_token {
+                let why = "the worker gave the claim up before the grant reached it".to_owned();
+                self.end_attempt(id, Ending::lost(why, Source::NeverStarted));
+            }
         }
     }
 
@@ -205,10 +218,10 @@ impl Machine {
         for worker in self.fleet.workers() {
             let silence = self.fleet.silence(worker);
             if silence >= Job::LEAST_LOST_AFTER.to_duration() {
-                let attempts = worker.attempts.values().filter(|&&id| self.serves(id.partition()));
+                let attempts = worker.attempts.iter().filter(|(_, id)| self.serves(id.partition()));
                 lost.extend(
                     attempts
-                        .map(|id| (*id, self.lost_after(self.definition(&self.runs[id]))))
+                        .map(|(&token, id)| (*id, self.lost_after(self.definition(&self.runs[id]), token)))
                         .filter(|&(_, limit)| silence >= limit),
                 );
             }

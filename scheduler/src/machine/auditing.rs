@@ -16,8 +16,7 @@ impl Machine {
         let forbid = |why: &str| Err(RefusalKind::Forbidden.because(why));
         match &command.action {
             Action::Put { definition, .. } if !scope.covers(&definition.groups) => {
-                let own = Vec::from_iter(scope.groups().iter().map(Name::to_string)).join(", ");
-                forbid(&format!("you may define jobs only in {own}; set the `group` of the job and of its steps"))
+                forbid(&format!("you may define jobs only in {scope}; set the `group` of the job and of its steps"))
             }
             // The run has its own groups, which the caller has checked.
             Action::Cancel(_) => Ok(()),
@@ -42,8 +41,8 @@ impl Machine {
             (Action::Put { .. }, Done::Changed(Change::Created)) => (Deed::Created, None, 1),
             (Action::Put { .. }, _) => (Deed::Updated, revision(), 1),
             (Action::Delete { .. }, _) => (Deed::Deleted, None, 1),
-            (Action::Pause, _) => (Deed::Paused, None, 1),
-            (Action::Resume, _) => (Deed::Resumed, None, 1),
+            (Action::Pause(it), _) => (Deed::Paused, it.at.map(|at| format!("from {at}")), 1),
+            (Action::Resume(it), _) => (Deed::Resumed, it.at.map(|at| format!("from {at}")), 1),
             (Action::Cancel(run), _) => (Deed::Cancelled, Some(run.to_string()), 1),
             (Action::Retry(run), _) => (Deed::Retried, Some(run.id.to_string()), 1),
             (Action::Backfill { due, .. }, _) => (Deed::Backfilled, Some(due.to_string()), 1),

@@ -41,7 +41,7 @@ impl Machine {
         });
         let concerned: Vec<_> = concerned.map(|(key, _)| key).collect();
         for &key in &concerned {
-            self.settle(key, |_| true);
+            self.settle(key, self.now, |_| true);
             self.write_soon(key);
         }
         let partition = self.partition(number);

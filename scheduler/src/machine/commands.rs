@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tickwheel_common::{
     Json, Key, Span,
-    api::{Pause, Refused},
+    api::{Pause, Planned, Refused},
 };
 
 use super::{Found, Load, Machine, Output, Ticket, triggers::remembered_key};
@@ -163,29 +163,35 @@ impl Machine {
     fn carry_out(&mut self, command: &Command, found: &Found) -> Outcome {
         let key = self.names[&command.job];
         self.check_scope(key, command)?;
+        self.follow_plan(key);
         let before = self.jobs[key].current().cloned();
-        let outcome = match &command.action {
-            Action::Reject { error, .. } => Err(RefusalKind::Invalid.because(error)),
-            Action::Put { definition, guard, dry_run } => {
-                self.put(key, command, definition, guard, *dry_run).map(Done::Changed)
-            }
-            // An attempt of a deleted job may still be running.
-            Action::Cancel(run) => self.cancel(key, *run, found),
-            _ if self.jobs[key].record.is_none() => Err(Refusal::no_such_job(&command.job)),
-            Action::Delete { guard, force } => self.delete(key, command, guard, *force).map(Done::Changed),
-            Action::Pause => {
-                Ok(Done::Changed(self.set_pause(key, Some(Pause { by: command.by.name.clone(), at: self.now }))))
-            }
-            Action::Resume => Ok(Done::Changed(self.set_pause(key, None))),
-            Action::Trigger { params, key: given, traceparent } => {
-                self.trigger(key, command, params, given, *traceparent, found)
-            }
-            Action::Backfill { schedule, due, .. } => self.backfill(key, command, schedule, *due, found),
-            Action::Retry(run) => self.retry(key, command, run, found),
-            Action::Child(trigger) => self.trigger_child(key, command, trigger, found),
-            Action::SetTimers(timers) => self.set_timers(key, command, timers, found),
-            Action::CancelTimers(keys) => Ok(self.cancel_timers(key, keys, found)),
-        };
+        let outcome =
+            match &command.action {
+                Action::Reject { error, .. } => Err(RefusalKind::Invalid.because(error)),
+                Action::Put { definition, guard, dry_run } => {
+                    self.put(key, command, definition, guard, *dry_run).map(Done::Changed)
+                }
+                // An attempt of a deleted job may still be running.
+                Action::Cancel(run) => self.cancel(key, *run, found),
+                _ if self.jobs[key].record.is_none() => Err(Refusal::no_such_job(&command.job)),
+                Action::Delete { guard, force } => self.delete(key, command, guard, *force).map(Done::Changed),
+                Action::Pause(request) | Action::Resume(request) => {
+                    let at = request.at.map_or(self.now, |at| at.max(self.now));
+                    let pause = Pause { by: command.by.name.clone(), at, stop: request.stop };
+                    Ok(Done::Changed(self.switch(
+                        key,
+                        Planned { at, pause: matches!(command.action, Action::Pause(_)).then_some(pause) },
+                    )))
+                }
+                Action::Trigger { params, key: given, traceparent } => {
+                    self.trigger(key, command, params, given, *traceparent, found)
+                }
+                Action::Backfill { schedule, due, .. } => self.backfill(key, command, schedule, *due, found),
+                Action::Retry(run) => self.retry(key, command, run, found),
+                Action::Child(trigger) => self.trigger_child(key, command, trigger, found),
+                Action::SetTimers(timers) => self.set_timers(key, command, timers, found),
+                Action::CancelTimers(keys) => Ok(self.cancel_timers(key, keys, found)),
+            };
         if let Ok(done) = &outcome {
             let job = self.jobs[key].current().cloned().or(before);
             self.audit(key, command, done, job.as_ref().map_or(&[], |job| &job.groups));

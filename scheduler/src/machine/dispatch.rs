@@ -371,7 +371,7 @@ impl Machine {
     /// The kinds of run that wait for a worker which does not exist.
     pub(super) fn starved_lanes(&self) -> Vec<String> {
         let waiting = |&Place { job: key, line, .. }: &Place| {
-            let entry = self.jobs.get(key).filter(|entry| !entry.is_paused());
+            let entry = self.jobs.get(key).filter(|entry| !entry.holds_runs());
             entry?.find_line(line).filter(|line| line.queues().any(|queue| !queue.window.is_empty())).map(Line::terms)
         };
         let fleet = LazyCell::new(|| self.fleet.view());

@@ -2,7 +2,8 @@
 
 use smallvec::SmallVec;
 use tickwheel_common::{
-    api::{Change, Pause, Revision},
+    Span,
+    api::{Change, Planned, Revision},
     job::Job,
 };
 
@@ -46,7 +47,7 @@ impl Machine {
             return Ok(change);
         }
 
-        self.settle(key, |schedule| progress::keeps(definition, schedule) && !definition.paused);
+        self.settle(key, self.now, |schedule| progress::keeps(definition, schedule) && !definition.paused);
         let entry = &mut self.jobs[key];
         entry.progress = SmallVec::from_slice(&progress::carry_over(entry.plan(), definition, from));
         if before.is_none() {
@@ -101,7 +102,7 @@ impl Machine {
             let message = format!("job {name} has pending timers ({timers}); cancel them, or delete it with --force");
             return Err(RefusalKind::Conflict.because(message));
         }
-        self.settle(key, |_| false);
+        self.settle(key, self.now, |_| false);
         self.drop_timers(key, command);
         self.jobs[key].progress.clear();
         self.partition(self.jobs[key].partition).writes.drop_revisions(&command.job);
@@ -109,13 +110,42 @@ impl Machine {
         Ok(Change::Deleted)
     }
 
-    pub(super) fn set_pause(&mut self, key: JobKey, pause: Option<Pause>) -> Change {
-        let wanted = |record: &JobRecord| if pause.is_some() { record.pause.is_none() } else { record.is_paused() };
-        let Some(record) = self.jobs[key].record.clone().filter(wanted) else { return Change::Unchanged };
-        self.settle(key, |_| false);
+    /// Pauses or resumes a job, now or later, in place of what was planned before.
+    pub(super) fn switch(&mut self, key: JobKey, planned: Planned) -> Change {
+        let (entry, later) = (&mut self.jobs[key], Some(planned.clone()).filter(|planned| planned.at > self.now));
+        let (is_later, is_new_plan) = (later.is_some(), entry.state.extras().planned != later);
+        if is_new_plan {
+            (entry.state.extras_mut().planned, entry.state_changed) = (later, true);
+            self.write_soon(key);
+        }
+        let is_switched = !is_later && self.set_pause(key, Planned { at: self.now + Span::MILLISECOND, ..planned });
+        if is_switched || is_new_plan { Change::Updated } else { Change::Unchanged }
+    }
+
+    pub(super) fn follow_plan(&mut self, key: JobKey) {
+        match self.jobs[key].planned_at() {
+            Some(at) if at > self.now => self.wake(key, at),
+            Some(_) => {
+                let planned = self.jobs[key].state.extras_mut().planned.take().expect("it has a time");
+                self.jobs[key].state_changed = true;
+                self.write_soon(key);
+                self.set_pause(key, planned);
+            }
+            None => {}
+        }
+    }
+
+    /// It holds for the due times from `at` on. Returns whether it changes anything.
+    fn set_pause(&mut self, key: JobKey, Planned { at, pause }: Planned) -> bool {
+        let wanted = |record: &JobRecord| match &pause {
+            Some(pause) => record.pause.as_ref().is_none_or(|before| before.stop != pause.stop),
+            None => record.is_paused(),
+        };
+        let Some(record) = self.jobs[key].record.clone().filter(wanted) else { return false };
+        self.settle(key, at - Span::MILLISECOND, |_| false);
         let resumed = pause.is_none() && record.definition.paused;
         self.replace_record(key, Some(JobRecord { resumed, pause: pause.map(Box::new), ..record }));
-        Change::Updated
+        true
     }
 
     fn replace_record(&mut self, key: JobKey, record: Option<JobRecord>) {

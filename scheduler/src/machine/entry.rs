@@ -110,6 +110,10 @@ impl Entry {
         entry
     }
 
+    pub fn holds_runs(&self) -> bool {
+        self.record.as_ref().is_some_and(JobRecord::holds_runs)
+    }
+
     pub fn is_paused(&self) -> bool {
         self.record.as_ref().is_some_and(JobRecord::is_paused)
     }
@@ -164,16 +168,23 @@ impl Entry {
         })
     }
 
+    pub fn planned_at(&self) -> Option<Timestamp> {
+        self.state.extras().planned.as_ref().map(|planned| planned.at).filter(|_| self.record.is_some())
+    }
+
     /// The time from which the job has to be in memory on account of `index`.
     pub fn score(&self, index: Index) -> Option<Timestamp> {
         match index {
-            Index::Wheel => self.pending().map(|(_, _, start)| start).min().filter(|_| !self.is_paused()),
+            Index::Wheel => {
+                let due = self.pending().map(|(_, _, start)| start).min().filter(|_| !self.is_paused());
+                due.into_iter().chain(self.planned_at()).min()
+            }
             Index::Backlog
                 if self.state.extras().rated_values > 0 || self.lines.iter().any(|line| line.stored.runs > 0) =>
             {
                 Some(Timestamp(0))
             }
-            Index::Backlog => self.timers.as_ref()?.earliest().filter(|_| !self.is_paused()),
+            Index::Backlog => self.timers.as_ref()?.earliest().filter(|_| !self.holds_runs()),
         }
     }
 
@@ -188,7 +199,7 @@ impl Entry {
 
     /// Whether a run of `line` may start while `others` of this job's runs are under way.
     pub fn may_start(&self, line: &Line, others: u32) -> bool {
-        !self.is_paused() && (line.overlap() == Overlap::Allow || others == 0)
+        !self.holds_runs() && (line.overlap() == Overlap::Allow || others == 0)
     }
 
     /// Why a run must not have another attempt, and its tasks none at all.

@@ -97,6 +97,9 @@ impl Machine {
                 return;
             }
             let Some(record) = entry.record.as_ref().filter(|record| !record.is_paused()) else { return };
+            if entry.planned_at().is_some_and(|at| at <= self.now) {
+                return;
+            }
             let turns = entry.pending().map(|(index, due, start)| {
                 let schedule = &record.definition.schedules[index];
                 let is_in_question = start <= self.now && schedule.calendar.is_some();
@@ -115,11 +118,11 @@ impl Machine {
         }
     }
 
-    /// Accounts for every due time that has passed, under the job as it is now. A schedule that `stays` is left with
+    /// Accounts for every due time up to `now`, under the job as it is. A schedule that `stays` is left with
     /// those that wait for their jitter, and with any beyond [`MOST_SETTLED`].
-    pub(super) fn settle(&mut self, key: JobKey, stays: impl Fn(&Schedule) -> bool) {
+    pub(super) fn settle(&mut self, key: JobKey, now: Timestamp, stays: impl Fn(&Schedule) -> bool) {
         let Some(record) = self.jobs[key].record.clone() else { return };
-        let (pause, now) = (record.pause_reason(), self.now);
+        let pause = record.pause_reason();
         for _ in 0..if pause.is_some() { 0 } else { MOST_SETTLED } {
             let passed = self.jobs[key].pending().filter_map(|(index, due, start)| {
                 let passed = if stays(&record.definition.schedules[index]) { now - (start - due) } else { now };

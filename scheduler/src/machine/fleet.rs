@@ -10,10 +10,10 @@ use tickwheel_common::{
     job::Job,
     nats::Crew,
     run::RunId,
-    wire::{ProcessId, Profile, Report, Token},
+    wire::{ProcessId, Profile, Report, Token, relayed},
 };
 
-use super::{Audience, FleetView};
+use super::{Audience, FleetView, fleet_view::ANY_HANDLER};
 use crate::{hash::HashMap, obstacle::Obstacle};
 
 /// A longer pause between a replica's own beacons means that it may have missed heartbeats too.
@@ -41,6 +41,7 @@ pub(super) struct Worker {
     profile: Option<Profile>,
     heard_at: Duration,
     seq: u64,
+    heartbeat_seq: u64,
     free: u32,
     /// When it last had a free slot.
     pub had_room_at: Duration,
@@ -68,7 +69,7 @@ impl Worker {
     }
 
     pub fn can_run(&self, needs: &Capability) -> bool {
-        !self.draining && self.profile.as_ref().is_some_and(|profile| profile.can_run.binary_search(needs).is_ok())
+        !self.draining && self.profile.as_ref().is_some_and(|profile| needs.is_among(&profile.can_run))
     }
 
     pub fn credit(&self, elapsed: Duration) -> u32 {
@@ -136,8 +137,14 @@ impl Fleet {
             (worker.seq, worker.free, worker.listening) = (report.seq, report.free, report.listening);
         }
         let Some(heartbeat) = &report.heartbeat else { return };
-        worker.draining |= heartbeat.draining;
-        worker.gone |= heartbeat.gone;
+        if report.seq > worker.heartbeat_seq {
+            (worker.heartbeat_seq, worker.draining, worker.gone) = (report.seq, heartbeat.draining, heartbeat.gone);
+            // A relay's next process may have other settings.
+            if let Some(profile) = worker.profile.as_mut().filter(|_| relayed::is(heartbeat.next_token)) {
+                (profile.slots, profile.can_run) = (heartbeat.profile.slots, heartbeat.profile.can_run.clone());
+                profile.can_run.sort();
+            }
+        }
         let later = worker.refused.split_off(&heartbeat.next_token);
         let still_held = heartbeat.claimed.iter().copied().filter(|token| worker.refused.contains(token));
         worker.refused = still_held.chain(later).collect();
@@ -185,7 +192,7 @@ impl Fleet {
         let profile = self.workers.get(&id)?.profile.as_ref()?;
         let is_meant =
             profile.groups.contains(&job.group) && job.worker.as_ref().is_none_or(|name| *name == profile.name);
-        (is_meant && profile.can_run.binary_search(&job.action.capability()).is_ok()).then(|| profile.name.clone())
+        (is_meant && job.action.capability().is_among(&profile.can_run)).then(|| profile.name.clone())
     }
 
     /// A group's live workers, or those of one name, in the order of their names.
@@ -291,9 +298,11 @@ impl Fleet {
         let live = self.workers.iter().filter(|(_, worker)| self.is_live(worker));
         let views = live.filter_map(|(id, worker)| {
             let Profile { name, groups, can_run, slots } = worker.profile.as_ref()?;
-            let handlers = can_run
-                .iter()
-                .filter_map(|can| if let Capability::Handler(name) = can { Some(name.to_string()) } else { None });
+            let handlers = can_run.iter().filter_map(|can| match can {
+                Capability::Handler(name) => Some(name.to_string()),
+                Capability::AnyHandler => Some(ANY_HANDLER.to_owned()),
+                Capability::Shell | Capability::Http => None,
+            });
             Some(WorkerView {
                 id: format!("{id:016x}"),
                 name: name.to_string(),

@@ -4,11 +4,14 @@ use tickwheel_common::{action::Capability, api::WorkerView, job::Job};
 
 use crate::obstacle::Obstacle;
 
+pub(super) const ANY_HANDLER: &str = "*";
+
 pub(crate) struct FleetView(pub Vec<WorkerView>);
 
 fn can_run(worker: &WorkerView, needs: &Capability) -> bool {
     match needs {
-        Capability::Handler(name) => worker.handlers.iter().any(|handler| handler == name),
+        Capability::Handler(name) => worker.handlers.iter().any(|handler| handler == name || handler == ANY_HANDLER),
+        Capability::AnyHandler => false,
         Capability::Shell => worker.shell,
         Capability::Http => worker.http,
     }

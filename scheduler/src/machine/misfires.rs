@@ -99,6 +99,7 @@ impl Machine {
         let is_limited = entry.gate(self.now) != Gate::Open || entry.gate_of(tenant, self.now) != Gate::Open;
         let seen = record
             .pause_reason()
+            .filter(|_| record.holds_runs())
             .map(Obstacle::Paused)
             .or(overlap.map(|run| Obstacle::Overlap(Some(run))))
             .or(is_limited.then_some(Obstacle::Limit))

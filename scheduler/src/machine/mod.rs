@@ -249,6 +249,7 @@ impl Machine {
         if partition.is_leaving() || self.park_if_stalled(key) {
             return;
         }
+        self.follow_plan(key);
         self.fire(key);
         self.fire_timers(key);
         self.tend_lines(key);

@@ -49,13 +49,13 @@ pub(crate) struct Waiting {
     pub longest: Span,
 }
 
-/// A value for each of a bounded number of groups. Any further ones share that of `None`.
+/// A value for each of a bounded number of groups. Any further ones, and what is in several, share that of `None`.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ByGroup<T>(pub HashMap<Option<Name>, T>);
 
 impl<T: Default> ByGroup<T> {
-    pub fn of(&mut self, group: &Name) -> &mut T {
-        let key = Some(group.clone());
+    pub fn of(&mut self, groups: &[Name]) -> &mut T {
+        let key = if let [only] = groups { Some(only.clone()) } else { None };
         let has_room = self.0.len() < MOST_GROUPS || self.0.contains_key(&key);
         self.0.entry(key.filter(|_| has_room)).or_default()
     }
@@ -69,14 +69,17 @@ impl Machine {
     /// The runs and tasks that wait, unless their job is paused.
     pub fn waiting(&self) -> ByGroup<Waiting> {
         let mut all = ByGroup::<Waiting>::default();
-        for entry in self.jobs.values().filter(|entry| !entry.is_paused()) {
+        for entry in self.jobs.values().filter(|entry| !entry.holds_runs()) {
             for line in &entry.lines {
                 let due =
                     entry.pending().map(|(.., start)| start).min().filter(|_| entry.is_held_back && line.id.is_main());
                 let count = (line.stored.runs + line.unstored.runs).max(due.is_some().into());
                 if count > 0 {
                     let firsts = line.queues().filter_map(|queue| queue.window.front()).map(|run| run.waiting_since());
-                    let (since, own) = (firsts.chain(due).min().unwrap_or(self.now), all.of(&line.terms().group));
+                    let (since, own) = (
+                        firsts.chain(due).min().unwrap_or(self.now),
+                        all.of(std::slice::from_ref(&line.terms().group)),
+                    );
                     (own.count, own.longest) = (own.count + count, own.longest.max(self.now - since));
                 }
             }

@@ -171,7 +171,7 @@ impl Machine {
 
     /// Turns due timers into runs, and arranges for the next ones.
     pub(super) fn fire_timers(&mut self, job: JobKey) {
-        if self.jobs[job].timers.is_none() || self.jobs[job].is_paused() {
+        if self.jobs[job].timers.is_none() || self.jobs[job].holds_runs() {
             return;
         }
         while self.jobs[job].has_room_for_a_timer(self.now, self.tuning.max_queued)

@@ -133,7 +133,7 @@ impl Machine {
             }
         }
         let (entry, line) = (&self.jobs[key], &self.jobs[key].lines[index]);
-        if line.stored.unstarted_due > 0 && line.job.misfire != Misfire::All && !entry.is_paused() {
+        if line.stored.unstarted_due > 0 && line.job.misfire != Misfire::All && !entry.holds_runs() {
             look_again = self.drop_misfired(key, index, queue_key);
         }
         if self.jobs[key].lines[index].find_queue(queue_key).is_some_and(|queue| queue.is_hungry()) {

@@ -43,7 +43,7 @@ impl Machine {
     pub(super) fn watch_start(&mut self, id: RunId) {
         let (open, run) = (&self.runs[&id].open, &self.runs[&id].open.run);
         if open.task.is_none() && run.attempts.len() == 1 && run.origin != Origin::Backfill {
-            self.tallies.of(&run.groups[0]).lateness.observe(self.now - run.start_at.unwrap_or(run.scheduled_at));
+            self.tallies.of(&run.groups).lateness.observe(self.now - run.start_at.unwrap_or(run.scheduled_at));
         }
     }
 
@@ -51,7 +51,7 @@ impl Machine {
         let live = &self.runs[&id];
         let (entry, run, at) = (&mut self.jobs[live.job], &live.open.run, self.now);
         let partition = self.partitions[usize::from(entry.partition)].as_mut().expect("its runs are in memory");
-        self.tallies.of(&run.groups[0]).count_ending(run, at);
+        self.tallies.of(&run.groups).count_ending(run, at);
         if self.tuning.exports_traces && run.traceparent.as_ref().is_some_and(|parent| parent.is_sampled()) {
             partition.mail.events.push(Output::Traced(Box::new(run.clone())));
         }

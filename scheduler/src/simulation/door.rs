@@ -52,8 +52,8 @@ fn action(job: &str, ask: &Ask) -> Action {
             Action::SetTimers(vec![TimerSet { key, when, params: json(params), if_absent: false }])
         }
         Ask::CancelTimer { key } => Action::CancelTimers(vec![key.parse().unwrap()]),
-        Ask::Pause => Action::Pause,
-        Ask::Resume => Action::Resume,
+        Ask::Pause => Action::Pause(Default::default()),
+        Ask::Resume => Action::Resume(Default::default()),
         Ask::Cancel(run) => Action::Cancel(*run),
     }
 }

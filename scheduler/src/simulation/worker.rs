@@ -88,7 +88,7 @@ async fn live(world: &Rc<World>, index: usize) -> Option<()> {
                     claims.iter().for_each(|claims| claims.spread(&mut orders));
                     machine.on_orders(now(), orders);
                 }
-                Event::Drain => machine.drain(now()),
+                Event::Drain => machine.set_draining(now(), true),
             }
         }
     }

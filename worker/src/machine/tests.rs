@@ -36,6 +36,8 @@ fn grant(token: Token, start_by: u64) -> Orders {
         parent: None,
         task: None,
         traceparent: None,
+        inherited: None,
+        started_at: None,
     };
     Orders { replica: REPLICA, grants: vec![grant], ..Orders::default() }
 }
@@ -89,7 +91,7 @@ fn a_result_is_sent_until_it_is_confirmed_and_holds_up_the_drain() {
     deliver(&mut machine, 1, offer(1));
     deliver(&mut machine, 2, grant(1, 5000));
     machine.on_ended(3, 1, SUCCESS);
-    machine.drain(3);
+    machine.set_draining(3, true);
     let results = |effects: &[Effect], to| sent(effects, to).iter().map(|report| report.results.len()).sum::<usize>();
     assert_eq!(results(&machine.poll(3), Some(REPLICA)), 1);
     assert_eq!(results(&machine.poll(300), None), 1);
