@@ -8,8 +8,8 @@ FROM debian:bookworm-slim
 RUN apt-get update \
     && apt-get install -y --no-install-recommends ca-certificates curl tini \
     && rm -rf /var/lib/apt/lists/* \
-    && useradd --create-home tickwheel
+    && useradd --uid 1000 --create-home tickwheel
 COPY --from=build /source/target/release/tickwheel /usr/local/bin/
-USER tickwheel
+USER 1000
 WORKDIR /home/tickwheel
 ENTRYPOINT ["tini", "--", "tickwheel"]

@@ -57,7 +57,9 @@ async fn act(context: Context, script: Script) -> Result<Value> {
     match script {
         Script { fail: Some(reason), .. } => Err(anyhow::anyhow!(reason)),
         Script { give_up: Some(reason), .. } => Err(give_up(reason)),
-        Script { again_in_ms: Some(delay), .. } if context.attempt() == 1 => Err(run_again_in(Duration::from_millis(delay))),
+        Script { again_in_ms: Some(delay), .. } if context.attempt() == 1 => {
+            Err(run_again_in(Duration::from_millis(delay)))
+        }
         Script { result, .. } => Ok(result),
     }
 }

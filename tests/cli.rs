@@ -155,3 +155,27 @@ async fn next_needs_no_server() {
     assert_has(next(&["* * *"]).await.failure(1), "has 3 fields");
     assert_has(next(&["* * * * *", "--zone", "Berlin"]).await.failure(2), "did you mean Europe/Berlin");
 }
+
+#[tokio::test]
+async fn completions_are_a_script_and_the_schema_has_the_fields_that_apply_knows() {
+    let cluster = Cluster::start().await;
+    let scheduler = cluster.scheduler(&[]).await;
+    cluster.write("completions", cluster.cli(&scheduler, &["completions", "bash"]).await.success());
+    let complete = "source completions; COMP_WORDS=(tickwheel backf) COMP_CWORD=1; _tickwheel tickwheel backf tickwheel; echo $COMPREPLY";
+    assert_eq!(
+        run(tokio::process::Command::new("bash").args(["-c", complete]).current_dir(cluster.path(""))).await.success(),
+        "backfill\n"
+    );
+
+    let schema = cluster.cli(&scheduler, &["schema"]).await.json();
+    for reference in schema.to_string().split(r##""$ref":"#"##).skip(1) {
+        assert!(schema.pointer(reference.split('"').next().unwrap()).is_some(), "{reference}");
+    }
+    let mut job = Value::from_iter(
+        schema["$defs"]["Job"]["properties"].as_object().unwrap().keys().map(|field| (field, Value::Null)),
+    );
+    job["shell"] = "true".into();
+    cluster.write("jobs.json", json!({ "$schema": "tickwheel.schema.json", "jobs": { "job": job } }).to_string());
+    cluster.cli(&scheduler, &["apply", "jobs.json"]).await.success();
+    assert!(job.as_object().unwrap().len() > 40);
+}

@@ -15,13 +15,13 @@ use std::{
 };
 
 use anyhow::Result;
-use clap::Parser;
+use clap::FromArgMatches;
 use tracing_subscriber::EnvFilter;
 
 use crate::{
     args::{Cli, Command, Common, LogFormat, Usage},
     commands::{
-        access, apply, calendar, control, dev, export, gateway, import, logs, next, recover, serve, show, timer,
+        access, apply, calendar, control, dev, export, gateway, import, logs, next, recover, schema, serve, show, timer,
     },
 };
 
@@ -29,7 +29,8 @@ use crate::{
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    let Cli { command, common } = Cli::parse();
+    let Cli { command, common } =
+        Cli::from_arg_matches(&args::command_line().get_matches()).unwrap_or_else(|error| error.exit());
     start_logging(common.log_format);
     let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(run(command, &common));
@@ -82,6 +83,8 @@ async fn run(command: Command, common: &Common) -> Result<()> {
         Command::User(command) => access::user(&client()?, command).await,
         Command::Token(command) => access::token(&client()?, command).await,
         Command::Audit(args) => access::audit(&client()?, args).await,
+        Command::Schema => schema::schema(),
+        Command::Completions { shell } => schema::completions(shell),
         Command::Bench(args) => bench::run(args).await,
         Command::BenchNode(args) => bench::node::run(args).await,
     }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow};
 use reqwest::{Method, RequestBuilder, Response, StatusCode, header::USER_AGENT};
 use serde::{Serialize, de::DeserializeOwned};
 use tickwheel_common::{
-    api::{Problem, USER_AGENT_START, Via},
+    api::{Problem, Status, USER_AGENT_START, Via},
     input::Invalid,
     net,
 };
@@ -77,6 +77,19 @@ impl Client {
     #[doc(hidden)]
     pub fn via(self, via: Via) -> Self {
         Self { via, ..self }
+    }
+
+    /// Waits for as long as the scheduler is away or cannot serve commands. A wrong token is an error.
+    pub async fn wait_until_ready(&self) -> Result<()> {
+        loop {
+            match self.get::<Status>("status", &[("refused", 0)]).await {
+                Ok(Status { ready: true, .. }) => return Ok(()),
+                Err(error) if error.downcast_ref::<Refused>().is_some_and(|it| it.status.is_client_error()) => {
+                    return Err(error);
+                }
+                _ => tokio::time::sleep(Duration::from_millis(50)).await,
+            }
+        }
     }
 
     fn request(&self, method: Method, path: &str) -> RequestBuilder {

@@ -28,6 +28,36 @@ pub struct Config {
     pub tuning: Tuning,
 }
 
+impl Config {
+    /// With the default of every other setting.
+    pub fn new(redis: RedisUrl, nats: NatsUrl, token: AdminToken) -> Self {
+        let (namespace, tuning) = (Name::DEFAULT_NAMESPACE, Tuning::default());
+        Self {
+            redis,
+            nats,
+            namespace,
+            token,
+            partitions: None,
+            disposable_data: false,
+            stream_replicas: None,
+            alerts: None,
+            otlp: None,
+            tuning,
+        }
+    }
+
+    /// For `TICKWHEEL_REDIS`, `TICKWHEEL_NATS` and `TICKWHEEL_TOKEN`, and for `TICKWHEEL_NAMESPACE` if that is set.
+    pub fn from_env() -> anyhow::Result<Self> {
+        fn read<T: FromStr<Err = String>>(name: &str, default: Option<&str>) -> anyhow::Result<T> {
+            let text = std::env::var(name).ok().or(default.map(str::to_owned)).ok_or("it is not set".to_owned());
+            text.and_then(|text| text.parse()).map_err(|cause| anyhow::anyhow!("{name}: {cause}"))
+        }
+        let config =
+            Self::new(read("TICKWHEEL_REDIS", None)?, read("TICKWHEEL_NATS", None)?, read("TICKWHEEL_TOKEN", None)?);
+        Ok(Self { namespace: read("TICKWHEEL_NAMESPACE", Some(config.namespace.as_str()))?, ..config })
+    }
+}
+
 /// Timeouts and bounds. Give every replica of a namespace the same.
 #[derive(Clone, Copy, Debug)]
 pub struct Tuning {

@@ -204,6 +204,10 @@ impl Context {
         }
     }
 
+    pub(crate) fn take_log(&self) -> Vec<LogChunk> {
+        self.0.log.get().map(|log| log.take(true)).unwrap_or_default()
+    }
+
     pub(crate) fn take_saved(&self) -> Option<StateJson> {
         self.0.saved.lock().expect("nothing panics under this lock").take()
     }

@@ -36,6 +36,7 @@ pub mod relay;
 mod secrets;
 #[cfg(feature = "shell")]
 mod shell;
+mod trial;
 mod worker;
 
 /// What a handler returns. An error fails the attempt, and its text is recorded.
@@ -47,5 +48,6 @@ pub use tickwheel_common::{Timestamp, run::RunId};
 pub use crate::{
     context::Context,
     outcome::{give_up, run_again_in},
+    trial::Trial,
     worker::{Error, Worker},
 };

@@ -42,7 +42,7 @@ impl Log {
         Arc::new(Self { blank, buffer: Mutex::default() })
     }
 
-    fn take(&self, last: bool) -> Vec<LogChunk> {
+    pub fn take(&self, last: bool) -> Vec<LogChunk> {
         let (buffer, listed) = &mut *self.buffer.lock().expect("nothing panics under this lock");
         *listed = false;
         buffer.take(&self.blank, last)
@@ -54,6 +54,11 @@ impl LogPump {
     pub fn new(client: Client, subject: String) -> (Self, impl Future<Output = ()>) {
         let (calls, called) = mpsc::channel(MOST_WAITING);
         (Self(calls), pump(client, subject, called))
+    }
+
+    /// It sends nothing.
+    pub fn idle() -> Self {
+        Self(mpsc::channel(1).0)
     }
 
     pub fn change(&self, log: &Arc<Log>, change: impl FnOnce(&mut LogBuffer)) {

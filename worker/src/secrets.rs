@@ -10,7 +10,7 @@ const MASK: &str = "***";
 const SHORTEST_LINE: usize = 4;
 const VARIABLE_PREFIX: &str = "TICKWHEEL_SECRET_";
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Secrets {
     by_name: BTreeMap<String, String>,
     /// Each value, its lines, and its form inside a JSON string. The longest come first, as one may contain another.

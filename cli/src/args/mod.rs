@@ -3,6 +3,7 @@
 mod access;
 mod asking;
 mod bench;
+mod examples;
 mod migrating;
 mod serving;
 
@@ -11,7 +12,7 @@ use std::{path::PathBuf, str::FromStr};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use tickwheel_common::{Name, run::RunId};
 
-pub use self::{access::*, asking::*, bench::*, migrating::*, serving::*};
+pub use self::{access::*, asking::*, bench::*, examples::command_line, migrating::*, serving::*};
 
 pub const DEFAULT_LISTEN: &str = tickwheel_client::DEFAULT_ADDRESS;
 
@@ -140,6 +141,10 @@ pub enum Command {
     Token(TokenCommand),
     /// List who changed what, newest first
     Audit(AuditArgs),
+    /// Print the JSON Schema of job files, for editors
+    Schema,
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
     /// Measure a workload on private servers and print one JSON line
     Bench(BenchArgs),
     #[command(hide = true)]

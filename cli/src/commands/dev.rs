@@ -3,8 +3,8 @@
 use std::{path::Path, time::Duration};
 
 use anyhow::{Result, anyhow};
-use tickwheel_common::{api::Status, process::on_signals};
-use tickwheel_scheduler::{Config, Tuning};
+use tickwheel_common::process::on_signals;
+use tickwheel_scheduler::Config;
 use tickwheel_servers::{Endpoint, Server, random_secret};
 use tickwheel_worker::Worker;
 use tokio::net::{TcpListener, lookup_host};
@@ -38,18 +38,9 @@ pub async fn run(args: DevArgs, common: &Common) -> Result<()> {
         redis: Endpoint::reuse(earlier.as_ref().map(|earlier| earlier.redis.clone()))?,
         nats: Endpoint::reuse(earlier.map(|earlier| earlier.nats))?,
     };
-    let config = Config {
-        token: parse_secret("token", &access.token)?,
-        redis: parse_secret("redis", &access.redis.redis_url())?,
-        nats: parse_secret("nats", &access.nats.nats_url())?,
-        namespace: access.namespace.clone(),
-        partitions: None,
-        disposable_data: false,
-        stream_replicas: None,
-        alerts,
-        otlp: args.outlets.otlp,
-        tuning: Tuning::default(),
-    };
+    let servers = (parse_secret("redis", &access.redis.redis_url())?, parse_secret("nats", &access.nats.nats_url())?);
+    let plain = Config::new(servers.0, servers.1, parse_secret("token", &access.token)?);
+    let config = Config { namespace: access.namespace.clone(), alerts, otlp: args.outlets.otlp, ..plain };
     let (mut redis, mut nats) =
         tokio::try_join!(Server::redis(dir, &access.redis, ""), Server::nats(dir, &access.nats, ""))?;
     access.write(dir)?;
@@ -90,9 +81,7 @@ async fn listen_on_loopback(address: Option<&str>) -> Result<TcpListener> {
 /// Waits until commands are served, applies the files, and says how to connect.
 async fn set_up(access: &DevAccess, dir: &Path, contents: &Contents) -> Result<()> {
     let client = crate::connect::client_at(&access.url, &access.token)?;
-    while !client.get::<Status>("status", &()).await.is_ok_and(|status| status.ready) {
-        tokio::time::sleep(Duration::from_millis(20)).await;
-    }
+    client.wait_until_ready().await?;
     if !contents.jobs.is_empty() || !contents.calendars.is_empty() {
         let plain =
             ApplyArgs { paths: Vec::new(), dry_run: false, owner: None, prune: false, format: Format { json: false } };

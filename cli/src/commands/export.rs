@@ -16,6 +16,7 @@ pub async fn run(client: &Client, ExportArgs { owner, format }: ExportArgs) -> R
     let jobs = client.jobs(Default::default()).await?.into_iter().filter(|job| is_wanted(&job.owner));
     if format.json {
         return output::json(&JobFile {
+            schema: None,
             calendars: Entries(calendars.map(|(name, calendar)| (name.to_string(), calendar.definition)).collect()),
             jobs: Entries(jobs.map(|job| (job.name.to_string(), job.definition)).collect()),
         });

@@ -11,6 +11,7 @@ pub mod import;
 pub mod logs;
 pub mod next;
 pub mod recover;
+pub mod schema;
 pub mod serve;
 pub mod show;
 pub mod timer;

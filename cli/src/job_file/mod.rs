@@ -28,6 +28,10 @@ const MOST_FAULTS_SHOWN: usize = 20;
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table with `jobs` in it")]
 pub struct JobFile<J, C> {
+    /// For editors.
+    #[serde(rename = "$schema", default, skip_serializing)]
+    #[expect(dead_code)]
+    pub schema: Option<String>,
     #[serde(default = "Entries::default", skip_serializing_if = "Entries::is_empty")]
     pub calendars: Entries<String, C>,
     #[serde(default = "Entries::default")]
