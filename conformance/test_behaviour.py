@@ -47,12 +47,12 @@ def test_the_context_describes_the_run(dev: Dev) -> None:
     assert dev.log_entries(run_id) == []
 
 
-def test_a_chained_run_knows_its_parent_and_has_empty_params(dev: Dev) -> None:
+def test_a_chained_run_knows_its_parent_and_has_null_params(dev: Dev) -> None:
     child = dev.job(handler="describe")
     parent = dev.run("act", {}, on_success=child)
     [run] = eventually("the chained run", lambda: dev.api("GET", f"jobs/{child}/runs"))
     seen = dev.ended(run["id"])["result"]
-    assert (seen["parent"], seen["params"]) == (parent["id"], {})
+    assert (seen["parent"], seen["params"]) == (parent["id"], None)
 
 
 def test_steps_get_their_inputs(dev: Dev) -> None:
@@ -150,6 +150,18 @@ def test_a_handler_that_watches_is_dropped_after_the_grace(dev: Dev) -> None:
     assert milliseconds(attempt["finished_at"]) - milliseconds(attempt["started_at"]) >= 1000
 
 
+def test_work_that_ends_unaware_of_its_timeout_is_not_repeated(dev: Dev) -> None:
+    run = dev.run("act", {"block_ms": 500, "result": "charged"}, timeout="250ms", retries=1, backoff="10ms")
+    assert (attempt_states(run), run["result"]) == (["succeeded"], "charged")
+
+
 def test_a_secret_is_masked(dev: Dev) -> None:
     run = dev.run("tell-secret")
     assert (run["result"], dev.log(run["id"])) == ("***", "***\n")
+
+
+def test_a_secret_is_masked_in_attempts_that_have_not_asked_for_it(dev: Dev) -> None:
+    first_line, second_line = SECRET.splitlines()
+    run = dev.run("act", {"log": [f"<{first_line}>"], "save": {"key": SECRET}, "fail": f"<{second_line}>"})
+    assert dev.log(run["id"]).startswith("<***>\n") and "<***>" in last_error(run)
+    assert dev.api("GET", f"jobs/{run['job']}")["state"] == {"key": "***"}

@@ -42,7 +42,8 @@ async def act(context: Context, script: dict[str, Any]) -> object:
     if script.get("await_cancel"):
         await context.cancelled()
         context.log("told to stop")
-    await asyncio.sleep(script.get("sleep_ms", 0) / 1000)
+    if "sleep_ms" in script:
+        await asyncio.sleep(script["sleep_ms"] / 1000)
     time.sleep(script.get("block_ms", 0) / 1000)
     if "fail" in script:
         raise RuntimeError(script["fail"])

@@ -27,6 +27,8 @@ class Attempt:
         self.log = log
         self.saved: str | None = None
         self.stop_outcome: Fields | None = None
+        # Set once the handler has heard of the stop. One that has not did all its work, so its own outcome stands.
+        self.heard_outcome: Fields | None = None
         self.watches_for_stop = False
         self.stop_for_threads = threading.Event()
         self.stop_for_tasks = asyncio.Event()
@@ -111,7 +113,7 @@ class Context:
         self._attempt.saved = storable("the saved state", state, _STATE_KIB, self._attempt.secrets)
 
     def secret(self, name: str) -> str:
-        """One of the worker's secrets, which is masked in this attempt's log, error, result and saved state."""
+        """One of the worker's secrets, which are masked in logs, errors, results and saved state."""
         return self._attempt.secrets.reveal(name)
 
     def log(self, line: object) -> None:
@@ -126,14 +128,18 @@ class Context:
     def is_cancelled(self) -> bool:
         """Whether the attempt has been told to stop. Asking earns an async handler the grace period."""
         self._attempt.watches_for_stop = True
-        return self._attempt.stop_outcome is not None
+        if self._attempt.stop_outcome:
+            self._attempt.heard_outcome = self._attempt.stop_outcome
+        return self._attempt.heard_outcome is not None
 
     async def cancelled(self) -> None:
         """Waits, on the handler's loop, until the attempt is told to stop."""
-        if not self.is_cancelled():
+        while not self.is_cancelled():
             await self._attempt.stop_for_tasks.wait()
 
     def wait_cancelled(self, timeout: Duration | None = None) -> bool:
         """Blocks the thread until the attempt is told to stop, or for `timeout`, and says whether it has been."""
         limit = None if timeout is None else seconds("the timeout", timeout)
-        return self.is_cancelled() or self._attempt.stop_for_threads.wait(limit)
+        if not self.is_cancelled():
+            self._attempt.stop_for_threads.wait(limit)
+        return self.is_cancelled()

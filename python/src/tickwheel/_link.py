@@ -14,7 +14,6 @@ from ._log_pump import LogPump
 from ._machine import Machine
 from ._outcome import CANCELLED, SHUT_DOWN, TIMED_OUT
 from ._runner import Runner
-from ._secrets import Secrets
 from ._settings import Settings
 from ._threads import Mailbox
 from ._wire import Fields, Grant, decode_orders
@@ -131,7 +130,7 @@ class Link:
 
     def _start(self, run: bytes, grant: Grant) -> None:
         log = LogBuffer(run, grant, self._post_log)
-        attempt = Attempt(run, grant, self._settings.name, Secrets(self._settings.secrets), log)
+        attempt = Attempt(run, grant, self._settings.name, self._settings.secrets, log)
         self._attempts[grant.token] = attempt
         if grant.timeout_ms is not None:
             attempt.timeout = self._loop.call_later(grant.timeout_ms / 1000, self._runner.stop, attempt, TIMED_OUT)

@@ -8,6 +8,7 @@ from ._wire import Fields
 
 _RESULT_KIB = 640
 _ERROR_BYTES = 2048
+_DEEPEST_JSON = 64
 _LONGEST_DEFERRAL = 365 * 24 * 3600
 
 CANCELLED: Fields = {"state": "cancelled", "error": "the scheduler stopped the attempt"}
@@ -31,7 +32,17 @@ def storable(what: str, value: object, limit_kib: int, secrets: Secrets) -> str:
     text = secrets.mask_json(to_json(what, value))
     if (size := len(text.encode())) > limit_kib * 1024:
         raise ValueError(f"{what} is {size} bytes, over the limit of {limit_kib} KiB; store it elsewhere")
+    if text.count("[") + text.count("{") > _DEEPEST_JSON and _depth(value) > _DEEPEST_JSON:
+        raise ValueError(f"{what} is nested deeper than {_DEEPEST_JSON} levels; flatten it")
     return text
+
+
+def _depth(value: object) -> int:
+    depth, level = 0, [value]
+    while containers := [item for item in level if isinstance(item, dict | list | tuple)]:
+        depth += 1
+        level = [item for each in containers for item in (each.values() if isinstance(each, dict) else each)]
+    return depth
 
 
 def of_value(value: object, secrets: Secrets) -> Fields:

@@ -64,7 +64,7 @@ class Runner:
     def _interrupt(self, attempt: Attempt) -> None:
         attempt.stop_for_tasks.set()
         if attempt.task:
-            self._loop.call_later(self._grace if attempt.watches_for_stop else 0, attempt.task.cancel)
+            self._loop.call_later(self._grace if attempt.watches_for_stop else 0, _cancel, attempt)
 
     def _spawn(self, handler: Handler, attempt: Attempt, on_end: OnEnd) -> None:
         attempt.task = self._loop.create_task(self._run_async(handler, attempt, on_end))
@@ -85,22 +85,27 @@ class Runner:
         on_end(attempt, outcome)
 
 
+def _cancel(attempt: Attempt) -> None:
+    if attempt.task:
+        attempt.heard_outcome = attempt.stop_outcome
+        attempt.task.cancel()
+
+
 def _call(handler: Handler, attempt: Attempt) -> Any:
     context = Context(attempt)
     current_context.set(context)
-    params = attempt.grant.params
-    return handler(context, {} if params is None else json.loads(params))
+    return handler(context, json.loads(attempt.grant.params or "null"))
 
 
 def _returned(attempt: Attempt, value: object) -> Fields:
     if inspect.iscoroutine(value):
         value.close()
         raise TypeError("the handler returned a coroutine; await it, and make each wrapper of it `async def`")
-    return attempt.stop_outcome or of_value(value, attempt.secrets)
+    return attempt.heard_outcome or of_value(value, attempt.secrets)
 
 
 def _raised(attempt: Attempt, error: BaseException) -> Fields:
-    was_interrupted = attempt.stop_outcome and isinstance(error, asyncio.CancelledError)
+    was_interrupted = attempt.heard_outcome and isinstance(error, asyncio.CancelledError)
     if not was_interrupted and not isinstance(error, GiveUp | RunAgainIn):
         Context(attempt).log("".join(traceback.format_exception(error)).rstrip())
-    return attempt.stop_outcome or of_error(error, attempt.secrets)
+    return attempt.heard_outcome or of_error(error, attempt.secrets)

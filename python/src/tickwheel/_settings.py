@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ._context import Context
+from ._secrets import Secrets
 
 Handler = Callable[[Context, Any], Any]
 
@@ -18,6 +19,6 @@ class Settings:
     slots: int
     grace: float
     drain_timeout: float | None
-    secrets: dict[str, str]
+    secrets: Secrets
     log_level: int
     handlers: dict[str, Handler]

@@ -14,7 +14,7 @@ from ._capture import capturing
 from ._link import Link
 from ._nats_url import nats_options
 from ._runner import Runner
-from ._secrets import VARIABLE_PREFIX
+from ._secrets import VARIABLE_PREFIX, Secrets
 from ._settings import Handler, Settings
 from ._values import Duration, checked_name, seconds, to_utf8
 
@@ -56,7 +56,7 @@ class Worker:
             slots=slots,
             grace=seconds("grace", grace),
             drain_timeout=None if drain_timeout is None else seconds("drain_timeout", drain_timeout),
-            secrets={**own_secrets, **(secrets or {})},
+            secrets=Secrets({**own_secrets, **(secrets or {})}),
             log_level=log_level,
             handlers={},
         )
