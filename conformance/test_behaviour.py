@@ -136,7 +136,7 @@ def test_a_long_log_keeps_its_head_and_tail(dev: Dev) -> None:
         spans.append((entry["offset"], entry["offset"] + len(text)))
         assert text == whole[slice(*spans[-1])]
     assert (spans[0][0], spans[-1][1]) == (0, len(whole))
-    assert 500 * KIB <= sum(end - start for start, end in spans) <= 600 * KIB
+    assert 500 * KIB <= sum(end - start for start, end in spans) <= 600 * KIB, spans
 
 
 def test_a_timeout_stops_a_handler(dev: Dev) -> None:

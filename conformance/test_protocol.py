@@ -159,6 +159,7 @@ def test_large_results_are_split_over_reports(scheduler: ScriptedScheduler) -> N
 
 
 def test_a_log_is_repeated_until_answered_and_holds_no_result_back(scheduler: ScriptedScheduler) -> None:
+    scheduler.answers_logs = False
     token, run = scheduler.claim()
     scheduler.order(grants=[grant(token, {"log": ["hello"]})])
     assert scheduler.result(token)["state"] == "succeeded"

@@ -39,6 +39,7 @@ class ScriptedScheduler:
         self.variables = {"TICKWHEEL_NATS": url, "TICKWHEEL_NAMESPACE": self.namespace}
         self.reports: list[Fields] = []
         self.log_requests: list[Msg] = []
+        self.answers_logs = True
         self._offers = itertools.count(1)
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
@@ -115,6 +116,8 @@ class ScriptedScheduler:
 
     async def _on_log(self, message: Msg) -> None:
         self.log_requests.append(message)
+        if self.answers_logs:
+            await message.respond(b"")
 
     def _wait(self, work: Coroutine[Any, Any, Any]) -> Any:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result(PATIENCE_SECONDS)
