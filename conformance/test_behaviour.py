@@ -128,10 +128,14 @@ def test_log_and_progress_can_be_read_while_it_runs_and_it_can_be_cancelled(dev:
 
 def test_a_long_log_keeps_its_head_and_tail(dev: Dev) -> None:
     line = "€" * 333
-    run = dev.run("act", {"log": [line], "log_repeats": 3000})
-    whole = f"{line}\n".encode() * 3000
+    run = dev.trigger(dev.job(handler="act"), {"log": [line], "log_repeats": 3000, "await_cancel": True})
+    # What is sent while the attempt runs must not cost the final tail any of its length.
+    eventually("a part of the tail", lambda: any(entry["offset"] > 2_700_000 for entry in dev.log_entries(run)))
+    dev.api("POST", f"runs/{run}/cancel")
+    dev.ended(run)
+    whole = f"{line}\n".encode() * 3000 + b"told to stop\n"
     spans = []
-    for entry in dev.log_entries(run["id"]):
+    for entry in dev.log_entries(run):
         text = "".join(piece["text"] for piece in entry["output"]).encode()
         spans.append((entry["offset"], entry["offset"] + len(text)))
         assert text == whole[slice(*spans[-1])]
