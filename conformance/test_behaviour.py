@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import datetime
+from itertools import pairwise
 
 import pytest
 from harness.dev import Dev, attempt_states, last_error
@@ -141,6 +142,7 @@ def test_a_long_log_keeps_its_head_and_tail(dev: Dev) -> None:
         assert text == whole[slice(*spans[-1])]
     assert (spans[0][0], spans[-1][1]) == (0, len(whole))
     assert 500 * KIB <= sum(end - start for start, end in spans) <= 600 * KIB, spans
+    assert sum(before[1] != after[0] for before, after in pairwise(spans)) == 1, spans
 
 
 def test_a_timeout_stops_a_handler(dev: Dev) -> None:
