@@ -15,13 +15,17 @@ async fn every_documented_operation_exists_and_needs_the_token_unless_it_says_ot
                 let request = scheduler.http.request(method.to_uppercase().parse().unwrap(), &url);
                 let response =
                     token.into_iter().fold(request, |request, token| request.bearer_auth(token)).send().await;
-                let expected = if operation["security"].is_null() { 401 } else { 200 };
+                let expected = match (operation["security"].is_null(), operation["requestBody"].is_null()) {
+                    (true, _) => 401,
+                    (false, true) => 200,
+                    (false, false) => 400,
+                };
                 assert_eq!(response.unwrap().status(), expected, "{method} {path}");
             }
             open.extend(operation["security"].is_array().then_some(path.as_str()));
         }
     }
-    assert_eq!(open, ["/healthz", "/readyz"]);
+    assert_eq!(open, ["/api/v1/sessions", "/healthz", "/readyz"]);
     for reference in document.to_string().split("#/components/schemas/").skip(1) {
         let name = reference.split('"').next().unwrap();
         assert!(document["components"]["schemas"][name].is_object(), "the document lacks {name}");

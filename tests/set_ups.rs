@@ -169,7 +169,14 @@ async fn every_set_up_works_with_client_certificates_and_credentials() {
             (cluster.scheduler(&[]).await, cluster.nats.url().replace("scheduler.creds", "worker.creds"));
         let worker = Process::spawn(cluster.command(&["worker", "--allow-shell"]).env("TICKWHEEL_NATS", url));
         scheduler.put("job", json!({ "shell": "echo safe" })).await;
-        publish(&cluster.nats_client().await, "job", &[], "").await;
+        // A scheduler's credentials may listen nowhere else.
+        let publisher = cluster
+            .nats
+            .url()
+            .parse::<tickwheel_common::nats::NatsUrl>()
+            .unwrap()
+            .with_inbox("tickwheel.inbox".to_owned());
+        publish(&publisher.connect("test").await.unwrap(), "job", &[], "").await;
         let run = scheduler.runs_with("job", 1, RunState::Succeeded).await[0].id.to_string();
         until("the log", async || cluster.cli(&scheduler, &["logs", &run]).await.success().contains("safe")).await;
         assert!(!worker.log().contains("WARN") && !scheduler.process.log().contains("Violation"));

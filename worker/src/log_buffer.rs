@@ -7,7 +7,7 @@ use tickwheel_common::logs::{LogChunk, Output, Progress, Stream};
 /// The start of a log is kept whole up to this size, and so is its end.
 pub(crate) const HEAD_BYTES: usize = 256 * 1024;
 const TAIL_BYTES: usize = 256 * 1024;
-/// Past the head, a chunk has no more than this. What is written faster than chunks are sent is left out.
+/// Past the head, a chunk has no more than this. What falls further behind than the tail is left out.
 const CHUNK_BYTES: usize = 64 * 1024;
 /// What a piece and a chunk cost in Redis beside their text, so that many tiny ones are bounded too.
 const PIECE_COST: usize = 16;
@@ -43,14 +43,31 @@ impl Pieces {
         cost
     }
 
+    /// Takes the oldest, up to about `bytes`.
+    fn take_first(&mut self, bytes: usize) -> Self {
+        let mut taken = Self::default();
+        while let Some(first) = self.output.front().filter(|_| taken.cost < bytes) {
+            let cut = first.text.ceil_char_boundary(bytes - taken.cost);
+            taken.push(first.stream, &first.text[..cut], self.offset);
+            self.drop_first(cut);
+        }
+        taken
+    }
+
     fn keep_last(&mut self, bytes: usize) {
-        while let Some(first) = self.output.front_mut().filter(|_| self.cost > bytes) {
-            let cut = first.text.drain(..first.text.ceil_char_boundary(self.cost - bytes)).as_str().len();
-            (self.cost, self.offset) = (self.cost - cut, self.offset + cut as u64);
-            if first.text.is_empty() {
-                self.output.pop_front();
-                self.cost -= PIECE_COST;
-            }
+        while let Some(first) = self.output.front().filter(|_| self.cost > bytes) {
+            self.drop_first(first.text.ceil_char_boundary(self.cost - bytes));
+        }
+    }
+
+    /// Drops that many bytes of the first piece.
+    fn drop_first(&mut self, bytes: usize) {
+        let Some(first) = self.output.front_mut() else { return };
+        first.text.drain(..bytes);
+        (self.cost, self.offset) = (self.cost - bytes, self.offset + bytes as u64);
+        if first.text.is_empty() {
+            self.output.pop_front();
+            self.cost -= PIECE_COST;
         }
     }
 }
@@ -78,6 +95,11 @@ impl LogBuffer {
         self.written += text.len() as u64;
     }
 
+    /// Whether [`Self::take`] has left some of the tail.
+    pub fn is_behind(&self) -> bool {
+        !self.tail.output.is_empty()
+    }
+
     /// What is new, as chunks like `blank`. The `last` have all of the tail that is left.
     pub fn take(&mut self, blank: &LogChunk, last: bool) -> Vec<LogChunk> {
         let mut chunks = Vec::new();
@@ -87,8 +109,7 @@ impl LogBuffer {
             chunks.push(self.chunk(blank, head));
         }
         if !self.tail.output.is_empty() {
-            self.tail.keep_last(if last { TAIL_BYTES } else { CHUNK_BYTES });
-            let tail = std::mem::take(&mut self.tail);
+            let tail = self.tail.take_first(if last { usize::MAX } else { CHUNK_BYTES });
             self.sent_tail.push_back((self.seq + 1, tail.cost + CHUNK_COST));
             let mut chunk = LogChunk { passing: true, ..self.chunk(blank, tail) };
             let mut total: usize = self.sent_tail.iter().map(|(_, cost)| cost).sum();

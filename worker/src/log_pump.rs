@@ -42,6 +42,10 @@ impl Log {
         Arc::new(Self { blank, buffer: Mutex::default() })
     }
 
+    fn is_behind(&self) -> bool {
+        self.buffer.lock().expect("nothing panics under this lock").0.is_behind()
+    }
+
     pub fn take(&self, last: bool) -> Vec<LogChunk> {
         let (buffer, listed) = &mut *self.buffer.lock().expect("nothing panics under this lock");
         *listed = false;
@@ -53,7 +57,8 @@ impl LogPump {
     /// The future sends logs until every clone of the pump has been dropped.
     pub fn new(client: Client, subject: String) -> (Self, impl Future<Output = ()>) {
         let (calls, called) = mpsc::channel(MOST_WAITING);
-        (Self(calls), pump(client, subject, called))
+        let again = calls.downgrade();
+        (Self(calls), pump(client, subject, called, again))
     }
 
     /// It sends nothing.
@@ -75,7 +80,7 @@ impl LogPump {
     }
 }
 
-async fn pump(client: Client, subject: String, mut called: mpsc::Receiver<Call>) {
+async fn pump(client: Client, subject: String, mut called: mpsc::Receiver<Call>, again: mpsc::WeakSender<Call>) {
     let mut calls = Vec::new();
     while called.recv_many(&mut calls, LOGS_A_ROUND).await > 0 {
         let gathering = async {
@@ -97,7 +102,11 @@ async fn pump(client: Client, subject: String, mut called: mpsc::Receiver<Call>)
             }
         }
         // Dropping a waiter wakes it.
-        calls.clear();
+        for (log, _waiter) in calls.drain(..) {
+            if let Some(calls) = log.is_behind().then(|| again.upgrade()).flatten() {
+                LogPump(calls).change(&log, |_| ());
+            }
+        }
     }
 }
 

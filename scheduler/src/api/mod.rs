@@ -46,7 +46,7 @@ pub(crate) type Result<T> = std::result::Result<T, ApiError>;
 #[derive(OpenApi)]
 #[openapi(
     info(title = "tickwheel", description = "Define, trigger and watch jobs. Errors are RFC 9457 problems."),
-    components(schemas(Problem)),
+    components(schemas(Problem, tickwheel_common::api::Condition)),
     security(("token" = []))
 )]
 struct Document;

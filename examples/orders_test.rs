@@ -1,0 +1,3 @@
+//! Runs the test in an example. With `test = true`, Cargo would not build the example itself.
+
+include!("orders.rs");
