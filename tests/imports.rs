@@ -73,7 +73,9 @@ async fn each_kind_of_quartz_trigger_keeps_its_times() {
         ["2090-01-01T02:00:00", "2090-01-01T02:01:30", "2090-01-01T02:03:00"]
     );
     assert!(
-        notes.contains("is over") && notes.contains("differ in misfire") && from_xml.as_object().unwrap().len() == 1,
+        notes.contains("no time to come")
+            && notes.contains("differ in misfire")
+            && from_xml.as_object().unwrap().len() == 1,
         "{notes}"
     );
 
@@ -171,6 +173,10 @@ async fn what_cannot_be_carried_over_is_named_by_its_line() {
         ("crontab", "@hourly ok\n@reboot start\n".to_owned(), "line 2: start: @reboot"),
         ("crontab", "@hourly ok\n\n61 * * * * late\n".to_owned(), "line 3: late: cron"),
         ("xxl-job", sql.replace("'Notify',", ""), "line 22: row: the row has 19 values"),
+        ("crontab", "@hourly ok\n0 2 * * * root backup\n".to_owned(), "pass --system"),
+        ("crontab", "@hourly ok\n0 0 2 * * ? backup\n".to_owned(), "over five time fields"),
+        ("xxl-job", sql.replace("0 30 2 ? * 2", "30 2 * * 2"), "too few fields"),
+        ("quartz", xml.replace("time-zone", "timezone"), "no element <timezone>"),
         ("xxl-job", sql.replace("FIX_RATE", "FIX_DELAY"), "line 23: xxl-3-GLUE_SHELL"),
         ("quartz", postgres.replace("'CAL_INT'", "'BLOB'"), "line 9: rent: its trigger monthly: it is a Java"),
         ("quartz", postgres.replace("description)", "calendar_name)"), "--with-calendars"),
@@ -184,6 +190,7 @@ async fn what_cannot_be_carried_over_is_named_by_its_line() {
     let broken = [
         ("xxl-job", sql.replace("'Notify'", "'Notify"), "line 2"),
         ("xxl-job", sql[..sql.find("exit 0").unwrap()].to_owned(), "line 23 has a quote that is never closed"),
+        ("xxl-job", sql[..sql.find("(2,'\\\\')").unwrap() - 1].to_owned(), "ends within the INSERT at line 4"),
         ("xxl-job", postgres, "it has no jobs"),
         ("quartz", xml.replace("</recover>", ""), "line 10 is not XML"),
         ("quartz", "<a>".repeat(100_000), "nested"),
@@ -195,4 +202,12 @@ async fn what_cannot_be_carried_over_is_named_by_its_line() {
         import("crontab", "* * * * * cd /srv && make", &["--system"]).await.failure(1),
         "stands where the user should",
     );
+}
+
+#[tokio::test]
+async fn a_step_after_a_name_is_ignored_as_in_quartz_and_a_chinese_name_is_kept() {
+    let sql = fixture("xxl-job.sql").replace("0 30 2 ? * 2", "0 0/30 2 ? JAN-JUN/2,10/2 MON/2");
+    assert_eq!(jobs("xxl-job", sql, &[]).await.0["xxl-1-reconcile"]["cron"], "0 0/30 2 ? JAN-JUN,10/2 MON");
+    let xml = "<a><job><name>日报</name><job-class>Report</job-class></job></a>";
+    assert_eq!(jobs("quartz", xml, &[]).await.0["job"]["description"], "日报");
 }

@@ -49,6 +49,8 @@ pub(crate) async fn relay(stand_in: &StandIn, context: &Context) -> Result<Optio
     };
     if grant.inherited.is_none() {
         attempt.start(grant).await?;
+    } else {
+        context.log("another gateway has taken the attempt over, and reads its log from the start");
     }
     let mut next_line = 1;
     let outcome = tokio::select! {

@@ -14,6 +14,8 @@ use crate::{
 /// Words that start a command and are no user's name.
 const COMMANDS: [&str; 12] =
     ["cd", "test", "if", "for", "echo", "exec", "export", "source", "env", "sleep", "sh", "bash"];
+/// Names of users that are no program's.
+const USERS: [&str; 3] = ["root", "www-data", "nobody"];
 /// Programs that say nothing of what a job does.
 const WRAPPERS: [&str; 16] = [
     "env", "nice", "ionice", "nohup", "sudo", "exec", "flock", "timeout", "cronic", "chronic", "solo", "sh", "bash",
@@ -123,6 +125,9 @@ fn draft(times: &str, user: &str, command: &str, variables: &Variables, options:
         is_name && !COMMANDS.contains(&user),
         "{user:?} stands where the user should; add the user, or leave out --system"
     );
+    let first = command.split_whitespace().next().unwrap_or_default();
+    ensure!(!user.is_empty() || !USERS.contains(&first), "{first:?} is a user, not a command; pass --system");
+    ensure!(!["?", "*"].contains(&first), "the line has over five time fields; cron has no seconds and no year");
     let mut env = variables.clone();
     let [mail_to, own_zone, delay, _sender] =
         ["MAILTO", "CRON_TZ", "RANDOM_DELAY", "MAILFROM"].map(|name| env.remove(name).filter(|it| !it.is_empty()));

@@ -76,6 +76,22 @@ pub(crate) fn zone(id: &str) -> Result<Zone> {
     name.parse().map_err(|cause: String| anyhow!(cause))
 }
 
+/// What Quartz and XXL-JOB make of an expression: they ignore a step after a name, and some any field past the seventh.
+pub(crate) fn quartz_cron(expression: &str) -> Result<String> {
+    let without_step = |part: &str| {
+        let is_named = part.starts_with(|c: char| c.is_ascii_alphabetic());
+        part.split_once('/').filter(|_| is_named).map_or(part, |(names, _)| names).to_owned()
+    };
+    let fields = expression.split_whitespace().take(7);
+    let fields = Vec::from_iter(fields.map(|field| Vec::from_iter(field.split(',').map(without_step)).join(",")));
+    ensure!(
+        fields.len() >= 6,
+        "{:?} has too few fields; write second minute hour day month weekday",
+        shorten(expression, 60)
+    );
+    Ok(fields.join(" "))
+}
+
 impl Draft {
     pub fn new(fields: Value) -> Self {
         Self { fields, schedules: Vec::new(), notes: Vec::new() }
@@ -97,7 +113,9 @@ impl Draft {
             let alone = checked(&merged([unnamed(schedule.clone()), json!({ "shell": "true" })]))?;
             match alone.schedules[0].next(options.now) {
                 Some(_) => schedules.push(schedule),
-                None => self.notes.push(format!("this schedule is over, so it is left out: {schedule}")),
+                None => self
+                    .notes
+                    .push(format!("this schedule has no time to come, so the job goes without it: {schedule}")),
             }
         }
         let when = match schedules.len() {

@@ -168,7 +168,7 @@ async fn a_cut_over_fires_nothing_before_its_time_and_leaves_the_old_admin_its_r
     let at = Timestamp((Timestamp::now().0 / 1000 + 4) * 1000);
     assert_has(
         cluster.cli(&scheduler, &["resume", "--group", "shop", "--at", &at.to_string()]).await.success(),
-        "1 more are stopped",
+        "1 stopped job left alone",
     );
     scheduler.process.kill().await;
     clock_reaches(at + Span(1500)).await;
@@ -183,4 +183,9 @@ async fn a_cut_over_fires_nothing_before_its_time_and_leaves_the_old_admin_its_r
     assert_accounted(&runs, Span(1000));
     assert_eq!((runs[0].state, runs[1].state, runs[1].scheduled_at), (RunState::Skipped, RunState::Succeeded, at));
     assert!(scheduler.runs("xxl-2-stopped").await.is_empty());
+
+    // A job that has been started counts as stopped no more.
+    cluster.cli(&scheduler, &["resume", "xxl-2-stopped"]).await.success();
+    cluster.cli(&scheduler, &["pause", "--group", "shop"]).await.success();
+    assert_eq!(cluster.cli(&scheduler, &["resume", "--group", "shop"]).await.success(), "resumed 2 jobs of shop\n");
 }

@@ -83,7 +83,7 @@ async fn a_run_outlasts_a_killed_gateway_and_an_executor_that_restarts_or_dies_l
     let mut gateway = Gateway::start(&cluster, &scheduler, &[&listed]).await;
     let mut executor = pyxxl(&cluster, &gateway, port);
     let id = scheduler.start("job", job("hold", "first")).await;
-    cluster.lines("started", 1).await;
+    until("the log", async || log(&cluster, &scheduler, id).await.contains("waiting for first")).await;
     gateway.process.kill().await;
     scheduler.sees_workers(0).await;
     let gateway = Gateway::at(&gateway.url, &cluster, &scheduler, &[&listed]).await;
@@ -93,6 +93,7 @@ async fn a_run_outlasts_a_killed_gateway_and_an_executor_that_restarts_or_dies_l
         (attempt_states(&run), run.result.unwrap().as_str()),
         (vec![AttemptState::Succeeded], "\"found first\"")
     );
+    assert_has(log(&cluster, &scheduler, id).await.split_once("from the start").unwrap().1, "waiting for first");
 
     let id = scheduler.trigger("job", json!("second")).await;
     cluster.lines("started", 2).await;

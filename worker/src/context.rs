@@ -193,7 +193,13 @@ impl Context {
             let shard = (self.shards() > 1).then(|| self.shard());
             let entry =
                 LogEntry { step, shard, attempt: self.attempt(), offset: 0, output: Vec::new(), progress: None };
-            Log::new(LogChunk { run: self.run_id(), seq: 0, passing: false, replaces: Vec::new(), entry })
+            Log::new(LogChunk {
+                run: self.run_id(),
+                seq: seq_before_log(&self.0.grant),
+                passing: false,
+                replaces: Vec::new(),
+                entry,
+            })
         });
         self.surroundings().logs.change(log, change);
     }
@@ -237,4 +243,10 @@ impl Context {
     pub(crate) fn params_text(&self) -> &str {
         self.0.grant.params.as_ref().map_or("{}", Json::as_str)
     }
+}
+
+/// The chunks of an inherited attempt have to be numbered above those of each earlier process, or they count as repeats.
+fn seq_before_log(grant: &Grant) -> u32 {
+    let age = grant.inherited.and(grant.started_at).map(|start| (Timestamp::now() - start).0);
+    age.map_or(0, |millis| ((1 << 24) + millis / 16).clamp(0, i32::MAX.into()) as u32)
 }

@@ -100,7 +100,7 @@ impl LogBuffer {
         !self.tail.output.is_empty()
     }
 
-    /// What is new, as chunks like `blank`. The `last` have all of the tail that is left.
+    /// What is new, as chunks like `blank` and numbered after it. The `last` have all of the tail that is left.
     pub fn take(&mut self, blank: &LogChunk, last: bool) -> Vec<LogChunk> {
         let mut chunks = Vec::new();
         if !self.head.output.is_empty() {
@@ -110,7 +110,7 @@ impl LogBuffer {
         }
         if !self.tail.output.is_empty() {
             let tail = self.tail.take_first(if last { usize::MAX } else { CHUNK_BYTES });
-            self.sent_tail.push_back((self.seq + 1, tail.cost + CHUNK_COST));
+            self.sent_tail.push_back((blank.seq + self.seq + 1, tail.cost + CHUNK_COST));
             let mut chunk = LogChunk { passing: true, ..self.chunk(blank, tail) };
             let mut total: usize = self.sent_tail.iter().map(|(_, cost)| cost).sum();
             while let Some(&(seq, cost)) = self.sent_tail.front().filter(|(_, cost)| total - cost >= TAIL_BYTES) {
@@ -121,7 +121,7 @@ impl LogBuffer {
             chunks.push(chunk);
         }
         if let Some(progress) = self.progress.take() {
-            let replaces = Vec::from_iter(self.sent_progress.replace(self.seq + 1));
+            let replaces = Vec::from_iter(self.sent_progress.replace(blank.seq + self.seq + 1));
             let mut chunk = self.chunk(blank, Pieces { offset: self.written, ..Pieces::default() });
             (chunk.passing, chunk.replaces, chunk.entry.progress) = (true, replaces, Some(progress));
             chunks.push(chunk);
@@ -131,7 +131,7 @@ impl LogBuffer {
 
     fn chunk(&mut self, blank: &LogChunk, pieces: Pieces) -> LogChunk {
         self.seq += 1;
-        let mut chunk = LogChunk { seq: self.seq, ..blank.clone() };
+        let mut chunk = LogChunk { seq: blank.seq + self.seq, ..blank.clone() };
         (chunk.entry.offset, chunk.entry.output) = (pieces.offset, pieces.output.into());
         chunk
     }

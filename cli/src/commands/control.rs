@@ -96,7 +96,11 @@ pub async fn switch(
     let Some(job) = job else {
         let group = group.expect("clap asks for a job or a group");
         let Switched { jobs, stopped } = client.post(&format!("groups/{group}/{verb}"), &how).await?;
-        let left = if stopped > 0 { format!("; {stopped} more are stopped, and stay so") } else { String::new() };
+        let left = if stopped > 0 {
+            format!("; {} left alone", output::counted(stopped, "stopped job"))
+        } else {
+            String::new()
+        };
         return output::line(format_args!("{done} {} of {group}{left}", output::counted(jobs, "job")));
     };
     let view =

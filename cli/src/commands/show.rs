@@ -23,15 +23,15 @@ pub async fn jobs(client: &Client, JobsArgs { search, group, only, after, limit,
     if format.json {
         return output::json(&jobs);
     }
-    let rows =
-        jobs.into_iter().map(|JobView { name, definition: job, paused, next_at, queued, timers, last_run, .. }| {
+    let rows = jobs.into_iter().map(
+        |JobView { name, definition: job, paused, stopped, next_at, queued, timers, last_run, .. }| {
             let schedule = match &job.schedules[..] {
                 [] => None,
                 [only] => Some(only.rule.to_string()),
                 several => Some(counted(several.len(), "schedule")),
             };
             let next = if paused {
-                "paused".to_owned()
+                if stopped { "stopped" } else { "paused" }.to_owned()
             } else {
                 or_dash(next_at.map(|at| output::local_time(at, job.shown_zone())))
             };
@@ -44,7 +44,8 @@ pub async fn jobs(client: &Client, JobsArgs { search, group, only, after, limit,
                 timers.to_string(),
                 or_dash(last_run.map(|run| run.state)),
             ]
-        });
+        },
+    );
     output::table(
         ["JOB", "GROUP", "SCHEDULE", "NEXT", "QUEUED", "TIMERS", "LAST RUN"],
         rows,

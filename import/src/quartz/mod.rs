@@ -40,8 +40,12 @@ pub fn read(reader: impl Read, options: &Options) -> Result<Import> {
     let is_xml = reader.fill_buf()?.trim_ascii_start().starts_with(b"<");
     let (found, mut import) = if is_xml { xml::read(reader, options)? } else { tables::read(reader, options)? };
     let mut names = Names::default();
-    for Found(group, name, line, job) in found {
+    for Found(group, name, line, mut job) in found {
         let wanted = if group == DEFAULT_GROUP || group == name { name } else { format!("{group}-{name}") };
+        if let Some(job) = job.as_mut().ok().filter(|_| !wanted.is_ascii()) {
+            job.notes.push(format!("a name is ASCII, so {wanted:?} starts its description instead"));
+            job.description = format!("{wanted}\n{}", job.description);
+        }
         import.jobs.push(Imported::new(
             names.next(&wanted, options.prefix.as_ref()),
             line,

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tickwheel_common::{Span, Timestamp, schedule::Zone};
 
 use super::Data;
-use crate::{Options, name_from};
+use crate::{Options, draft::quartz_cron, name_from};
 
 const WEEKDAYS: [&str; 7] = ["sun", "mon", "tue", "wed", "thu", "fri", "sat"];
 
@@ -76,7 +76,7 @@ impl Trigger {
         }
         let mut schedule = match &self.kind {
             Kind::Cron(cron) => {
-                json!({ "cron": cron, "start": coming_start.map(|start| Timestamp(start.0 / 1000 * 1000)), "end": self.end })
+                json!({ "cron": quartz_cron(cron)?, "start": coming_start.map(|start| Timestamp(start.0 / 1000 * 1000)), "end": self.end })
             }
             &Kind::Simple(interval, ..0) => {
                 json!({ "every": format!("{interval}ms"), "start": self.start, "end": before_end })

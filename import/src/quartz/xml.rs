@@ -27,6 +27,11 @@ const MISFIRES: [(&str, i64); 9] = [
     ("RESCHEDULE_NEXT_WITH_EXISTING_COUNT", 5),
 ];
 
+/// All that a trigger can have.
+const TRIGGER_ELEMENTS: &str = "name group description job-name job-group priority calendar-name job-data-map volatility \
+    start-time start-time-seconds-in-future end-time misfire-instruction cron-expression time-zone repeat-count \
+    repeat-interval repeat-interval-unit";
+
 fn child<'a>(node: Node<'a, 'a>, name: &str) -> Option<Node<'a, 'a>> {
     node.children().find(|child| child.tag_name().name() == name)
 }
@@ -144,6 +149,10 @@ fn job(node: Node<'_, '_>) -> Result<QuartzJob> {
 }
 
 fn trigger(node: Node<'_, '_>, options: &Options) -> Result<Trigger> {
+    let mut names = node.children().filter(Node::is_element).map(|child| child.tag_name().name());
+    if let Some(name) = names.find(|&name| !TRIGGER_ELEMENTS.split(' ').any(|known| known == name)) {
+        bail!("Quartz has no element <{name}>; mend its name, or remove it");
+    }
     let time = |name| -> Result<Option<Timestamp>> {
         let time = text(node, name).map(|text| text.parse::<Moment>()?.resolve(options.zone));
         time.transpose().map_err(|cause| anyhow!("{name}: {cause}"))

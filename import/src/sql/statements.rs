@@ -81,6 +81,11 @@ impl<R: BufRead> Statements<R> {
                 statement.line,
                 MOST_BYTES >> 20
             );
+            ensure!(
+                !is_end || !statement.bytes.iter().take(6).map(u8::to_ascii_lowercase).eq(*b"insert"),
+                "the file ends within the INSERT at line {}; dump the tables again or, if it is whole, end it with `;`",
+                statement.line
+            );
             if is_whole {
                 return Ok(Some(statement).filter(|statement| !is_end || !statement.bytes.is_empty()));
             }

@@ -8,7 +8,7 @@ use tickwheel_common::{Name, Timestamp, api::JobView, schedule::Zone};
 
 use crate::{
     Imported, Options,
-    draft::{Draft, given, name_from},
+    draft::{Draft, given, name_from, quartz_cron},
 };
 
 const AUTHOR_START: &str = "\nAuthor: ";
@@ -125,10 +125,7 @@ impl Columns {
         let old_cron = given(self.get("job_cron")).filter(|_| self.get("schedule_type").is_empty());
         match old_cron.map_or((self.get("schedule_type"), self.get("schedule_conf")), |cron| ("CRON", cron)) {
             ("" | "NONE", _) => Ok(None),
-            // Older versions ignore fields past the seventh.
-            ("CRON", cron) => {
-                Ok(Some(json!({ "cron": Vec::from_iter(cron.split_whitespace().take(7)).join(" "), "zone": zone })))
-            }
+            ("CRON", cron) => Ok(Some(json!({ "cron": quartz_cron(cron)?, "zone": zone }))),
             ("FIX_RATE", _) => {
                 let seconds = self
                     .positive("schedule_conf")?

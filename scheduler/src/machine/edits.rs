@@ -143,7 +143,7 @@ impl Machine {
         };
         let Some(record) = self.jobs[key].record.clone().filter(wanted) else { return false };
         self.settle(key, at - Span::MILLISECOND, |_| false);
-        let resumed = pause.is_none() && record.definition.paused;
+        let resumed = record.definition.paused && (pause.is_none() || record.resumed);
         self.replace_record(key, Some(JobRecord { resumed, pause: pause.map(Box::new), ..record }));
         true
     }
