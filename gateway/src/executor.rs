@@ -46,13 +46,15 @@ pub(crate) struct Executor {
 pub(crate) struct Health {
     pub is_answering: bool,
     answered_at: Instant,
+    /// The log has said why it does not answer.
+    is_reported: bool,
     /// When nothing was listening at its address, so that it may have restarted since.
     pub refused_at: Option<Instant>,
 }
 
 impl Health {
     fn new() -> Self {
-        Self { is_answering: false, answered_at: Instant::now(), refused_at: None }
+        Self { is_answering: false, answered_at: Instant::now(), is_reported: false, refused_at: None }
     }
 
     pub fn is_dead(&self) -> bool {
@@ -142,14 +144,12 @@ impl Executor {
             Err(CallError::Unsent(error) | CallError::Unanswered(error)) => Some(error.root_cause().to_string()),
         };
         let mut health = self.health.lock().expect("nothing panics under this lock");
-        let is_first = health.refused_at.is_none()
-            && !health.is_answering
-            && health.answered_at.elapsed() < Duration::from_millis(400);
-        if let Some(why) = failure.as_ref().filter(|_| health.is_answering || is_first) {
-            tracing::warn!(app = self.app, address = %self.address, "the executor does not answer: {why}");
+        match &failure {
+            None => health.answered_at = Instant::now(),
+            Some(_) if health.is_reported => {}
+            Some(why) => tracing::warn!(app = self.app, address = %self.address, "the executor does not answer: {why}"),
         }
-        (health.is_answering, health.answered_at) =
-            (failure.is_none(), failure.map_or(Instant::now(), |_| health.answered_at));
+        (health.is_answering, health.is_reported) = (failure.is_none(), failure.is_some());
     }
 
     async fn ask(&self, path: &str, body: serde_json::Value) -> Option<Reply> {

@@ -189,3 +189,12 @@ async fn a_cut_over_fires_nothing_before_its_time_and_leaves_the_old_admin_its_r
     cluster.cli(&scheduler, &["pause", "--group", "shop"]).await.success();
     assert_eq!(cluster.cli(&scheduler, &["resume", "--group", "shop"]).await.success(), "resumed 2 jobs of shop\n");
 }
+
+#[tokio::test]
+async fn the_log_says_why_a_listed_executor_is_not_used() {
+    let cluster = Cluster::start().await;
+    let scheduler = cluster.scheduler(&[]).await;
+    let listed = format!("--executor=shop=127.0.0.1:{}", tickwheel_servers::free_port().unwrap());
+    let gateway = Gateway::start(&cluster, &scheduler, &[&listed]).await;
+    gateway.process.logs("the executor does not answer: Connection refused").await;
+}
