@@ -145,6 +145,10 @@ async fn a_job_is_made_run_edited_restored_and_deleted() {
     browser.shows("main", "The job is saved").await;
 
     browser.click(".drawer summary").await;
+    browser.fill("[name=params]", r#"{"fail": 1"#).await;
+    browser.click("[value=trigger]").await;
+    browser.shows(".drawer [role=alert]", "params").await;
+    assert_eq!(browser.evaluate("document.querySelector('[name=params]').value").await, r#"{"fail": 1"#);
     browser.fill("[name=params]", r#"{"fail": 1}"#).await;
     browser.click("[value=trigger]").await;
     browser.shows("#run", "failing as told").await;
@@ -209,4 +213,21 @@ async fn a_log_comes_live_and_stays_text_and_the_run_is_cancelled() {
         assert_eq!(browser.evaluate("document.querySelectorAll('main img, main script').length").await, 0, "{path}");
     }
     assert_eq!(browser.complaints().await, [] as [Value; 0]);
+}
+
+#[tokio::test]
+async fn a_refused_token_keeps_what_was_typed_and_a_new_one_is_shown() {
+    let cluster = Cluster::start().await;
+    let scheduler = cluster.scheduler(&[]).await;
+    let browser = signed_in(&scheduler).await;
+    browser.visit("/tokens").await;
+    browser.fill("div.filters [name=name]", "night shift").await;
+    browser.fill("[name=groups]", "billing").await;
+    browser.click("div.filters button").await;
+    browser.shows("div.filters [role=alert]", "night shift").await;
+    browser.screenshot("refused-form").await;
+    browser.fill("div.filters [name=name]", "night-shift").await;
+    browser.click("div.filters button").await;
+    browser.shows("tbody", "billing").await;
+    assert_has(browser.text("main").await, "tw_");
 }

@@ -1,11 +1,11 @@
 //! What happens around every page: the session, the layout, errors, and keeping it up to date.
 
-use std::{convert::Infallible, time::Duration};
+use std::time::Duration;
 
 use axum::{
     body::Body,
     extract::{Request, State},
-    http::{HeaderValue, Method, StatusCode, header, request::Parts},
+    http::{HeaderMap, HeaderValue, Method, StatusCode, header, request::Parts},
     middleware::Next,
     response::{
         AppendHeaders, Html, IntoResponse, Redirect, Response, Sse,
@@ -57,6 +57,14 @@ impl IntoResponse for Page {
 pub(super) fn done(visit: &Visit, path: &str, note: impl AsRef<str>) -> Response {
     let note = tickwheel_common::shorten(note.as_ref(), 800);
     (AppendHeaders([visit.set_cookie(NOTE, &note, Span::from_secs(60))]), Redirect::to(path)).into_response()
+}
+
+/// The script cannot read a redirect, so it is only told where to go.
+pub(super) async fn spare_script_redirects(request: HeaderMap, mut response: Response) -> Response {
+    if request.contains_key("x-requested-with") && response.status().is_redirection() {
+        *response.status_mut() = StatusCode::NO_CONTENT;
+    }
+    response
 }
 
 pub(super) async fn guard(mut response: Response) -> Response {
@@ -121,7 +129,7 @@ fn follow(app: App, visit: Visit, parts: Parts, next: Next) -> impl IntoResponse
                 event = event.id(place.to_string());
             }
             let is_news = !html.is_empty() && (page.next.is_some() || html != shown);
-            Some((is_news.then(|| Ok::<_, Infallible>(event.data(html.replace('\r', "")))), (parts, html, page.pace)))
+            Some((is_news.then(|| Ok::<_, !>(event.data(html.replace('\r', "")))), (parts, html, page.pace)))
         }
     });
     Sse::new(rounds.filter_map(std::future::ready).take_until(stop)).keep_alive(KeepAlive::default())

@@ -55,6 +55,7 @@ pub(crate) fn router(app: App) -> Router<App> {
         .route("/account", get(accounts::own).post(accounts::change_password))
         .route("/sign-out", post(sign_in::sign_out))
         .route_layer(from_fn_with_state(app, frame::serve))
+        .route_layer(map_response(frame::spare_script_redirects))
         .route("/sign-in", get(sign_in::page).post(sign_in::sign_in))
         .route("/preferences", get(sign_in::set_preferences))
         .route("/assets/console.css", asset("text/css", include_str!("assets/console.css")))

@@ -115,10 +115,35 @@ document.addEventListener("click", (event) => {
   for (const drawer of all(".drawer[open]")) if (!drawer.contains(target)) drawer.open = false;
 });
 
-// A second click must not make a second run.
+// A refusal stands by the fields, which keep what was typed.
+async function sendInPlace(form, button, fields) {
+  const body = new URLSearchParams(new FormData(form, button));
+  const request = { method: "POST", body, headers: { "X-Requested-With": "fetch" } };
+  let why;
+  try {
+    const response = await fetch(form.getAttribute("action"), request);
+    if (response.headers.has("Location")) return location.assign(response.headers.get("Location"));
+    const text = await response.text();
+    const page = parse(text);
+    if (response.ok) return document.querySelector("main").replaceWith(page.querySelector("main"));
+    why = page.querySelector(".banner.bad")?.textContent ?? text;
+  } catch (error) {
+    why = error.message;
+  }
+  fields.querySelector(".banner")?.remove();
+  fields.prepend(Object.assign(document.createElement("p"), { className: "banner bad", role: "alert", textContent: why }));
+  delete form.dataset.sent;
+}
+
 document.addEventListener("submit", (event) => {
-  if (event.target.dataset.sent) event.preventDefault();
-  event.target.dataset.sent = "yes";
+  const { target: form, submitter } = event;
+  // A second click must not make a second run.
+  if (form.dataset.sent) return event.preventDefault();
+  form.dataset.sent = "yes";
+  const fields = submitter?.closest(".drawer > div, div.filters");
+  if (!fields) return;
+  event.preventDefault();
+  sendInPlace(form, submitter, fields);
 });
 addEventListener("pageshow", () => all("form").forEach((form) => delete form.dataset.sent));
 
