@@ -68,6 +68,12 @@ async fn a_burst_of_each_shape_starts_and_records_each_job_once() {
 }
 
 #[tokio::test]
+async fn a_sharded_burst_starts_each_shard_once() {
+    let line = bench(&["burst", "100", "--shape", "sharded"]).await;
+    assert_eq!([&line["handlers_started"], &line["results_recorded"], &line["duplicates"]], [100, 10, 0], "{line}");
+}
+
+#[tokio::test]
 async fn the_workloads_of_each_interface_check_their_own_counts() {
     assert!(bench(&["triggers", "20"]).await["publish"]["starts_per_s"].is_u64());
     assert!(bench(&["builtin", "10"]).await["http"]["jobs_per_s"].is_u64());

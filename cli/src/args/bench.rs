@@ -83,6 +83,8 @@ pub enum Shape {
     Failing,
     /// The route `hash`
     Routed,
+    /// Ten shards to a run, each of which counts as one of N
+    Sharded,
     /// Each run logs ten lines of 100 bytes
     Logging,
 }

@@ -54,6 +54,6 @@ async fn as_jobs(rig: &Rig, kind: &str, action: Value, n: u32) -> Result<u64> {
         ended = job.last_run.map_or(due, |last| last.finished_at);
         Ok(job.totals.succeeded == u64::from(n))
     };
-    ensure!(wait_for(Duration::from_secs(300), has_ended).await?, "not every {kind} job succeeded");
+    ensure!(wait_for(Duration::from_mins(5), has_ended).await?, "not every {kind} job succeeded");
     Ok(u64::from(n) * 1000 / (ended - due).0.max(1) as u64)
 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tickwheel_common::{Name, Span, job::JobSpec, schedule::Interval};
 
 use super::{
-    finish, handled_by, median_ms,
+    console, finish, handled_by, median_ms,
     meter::{CpuMeter, memory_mib, peak_mib},
     node::now_ms,
     rig::{Rig, wait_for},
@@ -51,6 +51,17 @@ pub async fn jobs(rig: &mut Rig, n: u32, seconds: u64) -> Result<Value> {
     ] {
         pages.insert(name.to_owned(), median_ms(5, async || rig.client.get::<Value>(&path, &()).await).await?.into());
     }
+    let (page, mut console_pages) = (console::session(&rig.client).await?, serde_json::Map::new());
+    for (name, path) in [
+        ("overview", "/".to_owned()),
+        ("jobs", format!("/jobs?after={middle}")),
+        ("search_start", format!("/jobs?search={middle}")),
+        ("search_within", format!("/jobs?search={}", n / 2)),
+        ("filter", "/jobs?group=nobody".to_owned()),
+    ] {
+        let read = async || Ok(page(&path).send().await?.error_for_status()?.text().await?);
+        console_pages.insert(name.to_owned(), median_ms(5, read).await?.into());
+    }
 
     tokio::time::sleep(SETTLING).await;
     let meter = CpuMeter::start(&rig.processes());
@@ -61,6 +72,7 @@ pub async fn jobs(rig: &mut Rig, n: u32, seconds: u64) -> Result<Value> {
         "export_s": exported,
         "inbox_s": inbox,
         "page_ms": pages,
+        "console_ms": console_pages,
         "at_rest": at_rest,
         "peak_mib": peak_mib(&rig.processes()),
         "takeover_s": takeover(rig).await?,
@@ -78,7 +90,7 @@ async fn edit_through_inbox(rig: &Rig, n: u32) -> Result<()> {
         rig.ask_redis::<()>(&entries).await?;
     }
     let is_read = async || Ok(rig.ask_redis::<(u64,)>(redis::pipe().cmd("XLEN").arg("tickwheel:inbox")).await?.0 == 0);
-    ensure!(wait_for(Duration::from_secs(600), is_read).await?, "the inbox was not read");
+    ensure!(wait_for(Duration::from_mins(10), is_read).await?, "the inbox was not read");
     Ok(())
 }
 

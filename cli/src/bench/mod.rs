@@ -61,6 +61,11 @@ async fn measure(args: BenchArgs) -> Result<Value> {
         Workload::Failover => (1, 2),
         Workload::Rolling => (n.unwrap_or(500), 2),
     };
+    ensure!(
+        shape != Shape::Sharded || n.is_multiple_of(shapes::SHARDS),
+        "this shape needs an N that is a multiple of {}",
+        shapes::SHARDS
+    );
     let replicas = replicas.map_or(if workload == Workload::Rolling { 3 } else { 1 }, usize::from);
     let mut rig = Rig::start(&args, replicas, workers).await?;
     let concurrency = rig.client.get::<Vec<WorkerView>>("workers", &()).await?.first().map(|worker| worker.slots);
@@ -146,7 +151,7 @@ async fn finish(rig: &mut Rig) -> Result<(Vec<Fire>, Value)> {
 }
 
 async fn recurring(rig: &mut Rig, n: u32, shape: Shape, seconds: i64) -> Result<Value> {
-    rig.apply((0..n).map(|index| (format!("job-{index}"), shape.job(index, None)))).await?;
+    rig.apply(shape.jobs(n, None)).await?;
     let begin = next_second() + WARM_UP_MS;
     let end = begin + seconds * 1000;
     sleep_until(begin).await;
@@ -166,7 +171,7 @@ async fn recurring(rig: &mut Rig, n: u32, shape: Shape, seconds: i64) -> Result<
 
 async fn burst(rig: &mut Rig, n: u32, shape: Shape) -> Result<Value> {
     let due = next_second() + (2 + i64::from(n) / CREATIONS_A_SECOND) * 1000;
-    rig.apply((0..n).map(|index| (format!("job-{index}"), shape.job(index, Some(due))))).await?;
+    rig.apply(shape.jobs(n, Some(due))).await?;
     drain(rig, n, due).await
 }
 

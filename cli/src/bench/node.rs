@@ -44,7 +44,7 @@ async fn note_timer(context: Context, _: NoParams) -> Result<()> {
 }
 
 async fn note(context: Context, params: Params) -> Result<()> {
-    keep(Fire(params.index, context.scheduled_at().0, now_ms()));
+    keep(Fire(params.index * context.shards() + context.shard(), context.scheduled_at().0, now_ms()));
     Ok(())
 }
 

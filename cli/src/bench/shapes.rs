@@ -17,7 +17,15 @@ const ZONES: [&str; 8] = [
     "Australia/Sydney",
 ];
 
+pub const SHARDS: u32 = 10;
+
 impl Shape {
+    /// As many jobs as make `starts` starts of a handler at each due time.
+    pub fn jobs(self, starts: u32, hourly: Option<i64>) -> impl Iterator<Item = (String, Value)> {
+        let jobs = if self == Self::Sharded { starts / SHARDS } else { starts };
+        (0..jobs).map(move |index| (format!("job-{index}"), self.job(index, hourly)))
+    }
+
     /// The job at `index`. It is due on every second, or else each hour at the time `hourly`.
     pub fn job(self, index: u32, hourly: Option<i64>) -> Value {
         let clock = hourly.map_or("* *".to_owned(), |due| format!("{} {}", due / 1000 % 60, due / 60_000 % 60));
@@ -38,6 +46,7 @@ impl Shape {
             Self::Slow => json!({ "handler": "note-and-wait" }),
             Self::Failing => json!({ "handler": "note-or-fail" }),
             Self::Routed => json!({ "route": "hash" }),
+            Self::Sharded => json!({ "shards": SHARDS }),
             Self::Logging => json!({ "handler": "note-and-log" }),
         };
         [when, own].into_iter().fold(json!({ "handler": "note", "params": { "index": index } }), merged)

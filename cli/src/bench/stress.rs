@@ -45,7 +45,7 @@ pub async fn endurance(rig: &mut Rig, n: u32, seconds: i64) -> Result<Value> {
         totals = rig.totals().await?;
         Ok(totals.succeeded + totals.failed + totals.missed >= due)
     };
-    wait_for(Duration::from_secs(300), is_settled).await?;
+    wait_for(Duration::from_mins(5), is_settled).await?;
     Ok(json!({
         "samples": samples,
         "due": due,

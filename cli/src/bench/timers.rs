@@ -98,7 +98,7 @@ pub async fn backlog(rig: &mut Rig, n: u32) -> Result<Value> {
         peak = peak.max(memory_mib(&rig.processes()).get("scheduler").copied().unwrap_or_default());
         Ok(rig.client.get::<JobView>(&format!("jobs/{job}"), &()).await?.totals.succeeded >= u64::from(overdue))
     };
-    ensure!(wait_for(Duration::from_secs(600), has_drained).await?, "the overdue timers did not drain");
+    ensure!(wait_for(Duration::from_mins(10), has_drained).await?, "the overdue timers did not drain");
     let ended = next_second();
     sleep_until(ended + 500).await;
 
