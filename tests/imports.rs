@@ -176,7 +176,6 @@ async fn what_cannot_be_carried_over_is_named_by_its_line() {
         ("crontab", "@hourly ok\n0 2 * * * root backup\n".to_owned(), "pass --system"),
         ("crontab", "@hourly ok\n0 0 2 * * ? backup\n".to_owned(), "over five time fields"),
         ("xxl-job", sql.replace("0 30 2 ? * 2", "30 2 * * 2"), "too few fields"),
-        ("quartz", xml.replace("time-zone", "timezone"), "no element <timezone>"),
         ("xxl-job", sql.replace("FIX_RATE", "FIX_DELAY"), "line 23: xxl-3-GLUE_SHELL"),
         ("quartz", postgres.replace("'CAL_INT'", "'BLOB'"), "line 9: rent: its trigger monthly: it is a Java"),
         ("quartz", postgres.replace("description)", "calendar_name)"), "--with-calendars"),
@@ -198,6 +197,7 @@ async fn what_cannot_be_carried_over_is_named_by_its_line() {
     for (source, contents, why) in broken {
         assert_has(import(source, contents, &["--partial"]).await.failure(1), why);
     }
+    assert_has(import("quartz", xml.replace("time-zone", "timezone"), &[]).await.failure(1), "no element <timezone>");
     assert_has(
         import("crontab", "* * * * * cd /srv && make", &["--system"]).await.failure(1),
         "stands where the user should",

@@ -59,7 +59,9 @@ async fn overlap_queue_runs_one_at_a_time_and_in_order() {
     worker.release();
     let runs = scheduler.runs_with("job", 6, RunState::Succeeded).await;
     assert_accounted(&runs, TICK);
-    assert!(runs[..6].windows(2).all(|pair| pair[0].finished_at.unwrap() <= pair[1].attempts[0].started_at));
+    assert!(
+        runs[..6].array_windows().all(|[earlier, later]| earlier.finished_at.unwrap() <= later.attempts[0].started_at)
+    );
 }
 
 #[tokio::test]
@@ -81,7 +83,9 @@ async fn overlap_replace_stops_the_earlier_run_before_the_next_starts() {
     assert_has(runs[0].reason.as_ref().unwrap(), "replaced it");
     let attempts: Vec<_> = runs.iter().flat_map(|run| &run.attempts).collect();
     assert!(attempts.len() > 1);
-    assert!(attempts.windows(2).all(|pair| pair[0].finished_at.is_some_and(|at| at <= pair[1].started_at)));
+    assert!(
+        attempts.array_windows().all(|[earlier, later]| earlier.finished_at.is_some_and(|at| at <= later.started_at))
+    );
 }
 
 #[tokio::test]

@@ -103,7 +103,7 @@ async fn workers_that_are_in_the_queue_group_and_take_nothing_hold_up_no_run() {
     let mut idle = ScriptedWorker::join(&cluster).await;
     scheduler.put_many(50, json!({ "handler": "work", "every": "1s" })).await;
     let boasting = async {
-        for second in 0.. {
+        for second in 0..usize::MAX {
             idle.heartbeat(1, &[]).await;
             idle.report(|report| (report.free, report.listening) = (1000, true)).await;
             worker.started(50 * second + 1).await;

@@ -200,5 +200,7 @@ async fn a_listing_has_each_of_thousands_of_queued_runs() {
     assert_eq!(scheduler.call::<Value>(Method::POST, "jobs/job/backfill", days).await["queued"], 8640);
     let runs = scheduler.runs("job").await;
     assert_eq!(runs.len(), 8640);
-    assert!(runs.windows(2).all(|pair| pair[1].scheduled_at - pair[0].scheduled_at == Span::from_secs(60)));
+    assert!(
+        runs.array_windows().all(|[earlier, later]| later.scheduled_at - earlier.scheduled_at == Span::from_secs(60))
+    );
 }

@@ -31,7 +31,10 @@ async fn check_every_due_time(api: &Api, worker: &Recorder) {
     for index in 0..JOBS {
         let name = format!("job-{index}");
         let started: Vec<_> = worker.starts_of(&name).iter().map(|start| start.scheduled_at).collect();
-        assert!(started.windows(2).all(|pair| pair[0] + SECOND == pair[1]), "{name} started at {started:?}");
+        assert!(
+            started.array_windows().all(|[earlier, later]| *earlier + SECOND == *later),
+            "{name} started at {started:?}"
+        );
         let runs: Vec<_> = api.runs(&name).await.into_iter().filter(|run| run.scheduled_at < end).collect();
         assert_accounted(&runs, SECOND);
         assert_eq!(runs[0].scheduled_at, started[0]);

@@ -60,7 +60,10 @@ async fn a_fixed_delay_counts_from_each_runs_end_whatever_happens_meanwhile() {
     assert_eq!((scheduler.job("job").await.next_at, worker.starts().len()), (None, 1));
     worker.release();
     let runs = scheduler.runs_with("job", 3, RunState::Failed).await;
-    assert!(runs.windows(2).all(|pair| pair[0].finished_at.unwrap() + Span(300) == pair[1].scheduled_at), "{runs:#?}");
+    assert!(
+        runs.array_windows().all(|[earlier, later]| earlier.finished_at.unwrap() + Span(300) == later.scheduled_at),
+        "{runs:#?}"
+    );
 }
 
 #[tokio::test]

@@ -263,7 +263,7 @@ async fn a_nats_server_that_missed_a_change_of_readers_can_lead_the_stream() {
 async fn a_stream_that_would_drop_triggers_is_mended_or_refused() {
     let cluster = Cluster::start_on(SetUp::STANDALONE).await;
     let jetstream = async_nats::jetstream::new(cluster.nats_client().await);
-    let (name, max_age) = ("tickwheel-triggers", Duration::from_secs(600));
+    let (name, max_age) = ("tickwheel-triggers", Duration::from_mins(10));
     let careless = Config { name: name.to_owned(), max_age, max_bytes: 1 << 20, ..Config::default() };
     jetstream.create_stream(Config { retention: RetentionPolicy::Interest, ..careless.clone() }).await.unwrap();
     let mut scheduler = cluster.launch(&mut cluster.command(&["scheduler"]));

@@ -3,7 +3,7 @@
 //! ```no_run
 //! # async fn example() -> anyhow::Result<()> {
 //! let client = tickwheel_client::Client::from_env()?;
-//! client.set_timer("expire-order", "order-42", std::time::Duration::from_secs(1800), &42).await?;
+//! client.set_timer("expire-order", "order-42", std::time::Duration::from_mins(30), &42).await?;
 //! client.cancel_timer("expire-order", "order-42").await?;
 //! # Ok(()) }
 //! ```

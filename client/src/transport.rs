@@ -44,7 +44,7 @@ impl Client {
         })?;
         net::install_tls();
         let mut http =
-            reqwest::Client::builder().connect_timeout(Duration::from_secs(5)).timeout(Duration::from_secs(60));
+            reqwest::Client::builder().connect_timeout(Duration::from_secs(5)).timeout(Duration::from_mins(1));
         if parsed.scheme() == "http" {
             // Reading the system's certificates would take longer than the command.
             http = http.tls_certs_only([]);

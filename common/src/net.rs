@@ -73,7 +73,7 @@ impl UrlOptions {
 
     /// Fails if an option has not been taken. It is not named, as it may be part of a password.
     pub fn refuse_others(self, known: &str) -> Result<(), String> {
-        self.0.is_empty().then_some(()).ok_or_else(|| {
+        self.0.is_empty().ok_or_else(|| {
             format!("the only options are {known}, and special characters in a password are percent-encoded")
         })
     }

@@ -27,7 +27,7 @@ fn read(bytes: &[u8]) -> anyhow::Result<Contents> {
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Ok(Contents { calendars, jobs, .. }) = read(bytes) else { return };
     let edits = Vec::from_iter(calendars.into_iter().map(|(name, calendar)| (name, Some(calendar))));
-    let calendars = Calendars::default().edited(&edits, None).map(|(calendars, _)| calendars).unwrap_or_default();
+    let calendars = Calendars::default().edited(&edits, None).map_or_default(|(calendars, _)| calendars);
     for (name, job) in jobs {
         assert_eq!(Job::from_json(job.source().as_bytes()).unwrap().source(), job.source());
         if let Ok(exported) = job_file::to_toml("jobs", &name, &job.source()) {

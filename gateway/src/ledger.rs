@@ -14,7 +14,7 @@ use crate::protocol::Outcome;
 const MOST_UNCLAIMED: usize = 20_000;
 const MOST_REMEMBERED: usize = 200_000;
 /// By then schedulers have given up any attempt that no gateway has inherited.
-const UNCLAIMED_FOR_GOOD: Duration = Duration::from_secs(600);
+const UNCLAIMED_FOR_GOOD: Duration = Duration::from_mins(10);
 
 pub(crate) struct Entry {
     /// The first counts.

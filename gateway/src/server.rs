@@ -44,7 +44,7 @@ fn token(headers: &HeaderMap) -> &[u8] {
 async fn serve(State(gateway): State<Arc<Gateway>>, request: Request) -> Response {
     let (parts, body) = request.into_parts();
     let steps = Vec::from_iter(parts.uri.path().split('/').filter(|step| !step.is_empty()));
-    let call = match steps.strip_prefix(&[OLD_BASE]).unwrap_or(&steps) {
+    let call = match steps.trim_prefix(&[OLD_BASE]) {
         ["api", call @ ("registry" | "registryRemove" | "callback")] => *call,
         steps => return admin::serve(&gateway, &steps.join("/"), &parts, body).await,
     };

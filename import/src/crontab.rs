@@ -40,7 +40,7 @@ pub fn read(reader: impl Read, has_users: bool, options: &Options) -> Result<Imp
             continue;
         }
         // A dash only keeps cron from logging the job.
-        let line = line.strip_prefix('-').unwrap_or(line);
+        let line = line.trim_prefix('-');
         let (times, rest) = split_words(line, if line.starts_with('@') { 1 } else { 5 });
         let (user, command) = split_words(rest, has_users.into());
         let name = names.next(&purpose(command), options.prefix.as_ref());
@@ -58,10 +58,7 @@ pub fn read(reader: impl Read, has_users: bool, options: &Options) -> Result<Imp
 
 fn variable(line: &str) -> Option<(&str, &str)> {
     fn unquoted(text: &str) -> &str {
-        ['"', '\'']
-            .into_iter()
-            .find_map(|quote| text.trim().strip_prefix(quote)?.strip_suffix(quote))
-            .unwrap_or(text.trim())
+        ['"', '\''].into_iter().find_map(|quote| text.trim().strip_circumfix(quote, quote)).unwrap_or(text.trim())
     }
     let (name, value) = line.split_once('=').map(|(name, value)| (unquoted(name), unquoted(value)))?;
     (!name.is_empty() && !name.contains(char::is_whitespace)).then_some((name, value))
@@ -105,7 +102,7 @@ fn script(command: &str) -> String {
         }
     }
     let input = parts[1..].join("\n");
-    match input.strip_suffix('\n').unwrap_or(&input) {
+    match input.trim_suffix('\n') {
         _ if input.is_empty() => parts.remove(0),
         input => format!("printf '%s\\n' '{}' | {{ {}\n}}", input.replace('\'', r"'\''"), parts[0]),
     }

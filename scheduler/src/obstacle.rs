@@ -50,8 +50,8 @@ impl Obstacle {
     pub fn write_words(&self, out: &mut impl fmt::Write, job: &Job, past: bool) -> fmt::Result {
         let (group, needs) = (&job.group, job.action.capability());
         let (is, can, has) = if past { ("was", "could", "had") } else { ("is", "can", "has") };
-        let named = job.worker.as_ref().map(|name| format!(" named {name}")).unwrap_or_default();
-        let name_flag = job.worker.as_ref().map(|name| format!(" --name {name}")).unwrap_or_default();
+        let named = job.worker.as_ref().map_or_default(|name| format!(" named {name}"));
+        let name_flag = job.worker.as_ref().map_or_default(|name| format!(" --name {name}"));
         let fix = match needs {
             _ if past => String::new(),
             Capability::Shell => format!("; start `tickwheel worker --group {group}{name_flag} --allow-shell`"),

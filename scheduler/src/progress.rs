@@ -121,7 +121,7 @@ pub(crate) fn check(
             }
             (Some(_), _) => continue,
         };
-        let name = schedule.name.as_ref().map(|name| format!(" {name}")).unwrap_or_default();
+        let name = schedule.name.as_ref().map_or_default(|name| format!(" {name}"));
         return Err(format!("the schedule{name} {why}, so it would never fire; correct it or remove it"));
     }
     Ok(())

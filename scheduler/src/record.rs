@@ -241,7 +241,7 @@ pub(crate) type TimerPosition = (Timestamp, Option<Key>);
 pub(crate) struct OpenRun {
     pub run: Run,
     /// The claims behind its latest attempts.
-    pub holders: SmallVec<[Holder; 1]>,
+    pub holders: SmallVec<Holder, 1>,
     /// See [`Position::order`].
     pub order: u64,
     /// The number of its last attempt when it was last retried by hand.

@@ -19,7 +19,7 @@ use tickwheel_worker::process_group::ProcessGroup;
 use tokio::process::{Child, Command};
 
 /// Redis reads all of its data before it is ready.
-const START_TIMEOUT: Duration = Duration::from_secs(300);
+const START_TIMEOUT: Duration = Duration::from_mins(5);
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub fn random_secret() -> String {

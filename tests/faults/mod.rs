@@ -73,7 +73,7 @@ async fn run_with_faults(set_up: SetUp) {
         ledger.take_in_failures(failed);
         ledger.check_safety().unwrap_or_else(|broken| panic!("seed {seed}: {broken}\n{}", mischief.log.join("\n")));
         ledger.check_completion()?;
-        (open.is_empty() && status.problems.is_empty()).then_some(()).ok_or(format!("{:?} {open:#?}", status.problems))
+        (open.is_empty() && status.problems.is_empty()).ok_or(format!("{:?} {open:#?}", status.problems))
     };
     while let Err(unfinished) = healed().await {
         assert!(

@@ -96,7 +96,7 @@ impl Process {
     }
 
     pub fn log(&self) -> String {
-        String::from_utf8_lossy(&fs::read(&self.log).unwrap()).into_owned()
+        String::from_utf8_lossy_owned(fs::read(&self.log).unwrap())
     }
 
     pub async fn logs(&self, text: &str) {

@@ -211,7 +211,7 @@ impl Context {
     }
 
     pub(crate) fn take_log(&self) -> Vec<LogChunk> {
-        self.0.log.get().map(|log| log.take(true)).unwrap_or_default()
+        self.0.log.get().map_or_default(|log| log.take(true))
     }
 
     pub(crate) fn take_saved(&self) -> Option<StateJson> {

@@ -35,7 +35,7 @@ pub async fn user(client: &Client, command: UserCommand) -> Result<()> {
             let password = typed.map(|input| input.text.trim_end_matches(['\r', '\n']).to_owned()).or(made.clone());
             let request = UserRequest { password, role: rights.role, groups };
             client.put::<Account>(&format!("users/{name}"), &request).await?;
-            let password = made.map(|password| format!(" with the password {password}")).unwrap_or_default();
+            let password = made.map_or_default(|password| format!(" with the password {password}"));
             output::line(format_args!("{} user {name}{password}", if is_new { "created" } else { "updated" }))
         }
         UserCommand::Delete { name } => {

@@ -44,7 +44,7 @@ impl<'a> Report<'a> {
         let shown = applied.next_after.last().copied().unwrap_or(now);
         let schedules = job.iter().filter(|_| is_changed).flat_map(|job| &job.schedules);
         let notes = schedules.flat_map(|schedule| {
-            let name = schedule.name.as_ref().map(|name| format!("schedule {name}: ")).unwrap_or_default();
+            let name = schedule.name.as_ref().map_or_default(|name| format!("schedule {name}: "));
             schedule.notes(now, shown, now + NOTES_AHEAD).into_iter().map(move |note| format!("{name}{note}"))
         });
         Ok(Self {
@@ -148,7 +148,7 @@ fn describe(reports: &[Report<'_>], dry_run: bool) -> Result<()> {
         if let (Some(before), Some(after)) = (&applied.before, after) {
             lines.extend(differences(before, after)?);
         }
-        let zone = job.map(|job| job.shown_zone()).unwrap_or_default();
+        let zone = job.map_or_default(|job| job.shown_zone());
         if applied.next_before != applied.next_after && applied.before.is_some() {
             lines.push(format!("  next before: {}", times(&applied.next_before, zone)));
             lines.push(format!("  next after:  {}", times(&applied.next_after, zone)));

@@ -48,10 +48,7 @@ pub async fn trigger(
         bail!("the run ended as {}: {}", run.state, run.reason.unwrap_or_default());
     }
     if !format.json {
-        eprintln!(
-            "succeeded{}",
-            run.result.map(|result| format!(": {}", shorten(result.as_str(), 2000))).unwrap_or_default()
-        );
+        eprintln!("succeeded{}", run.result.map_or_default(|result| format!(": {}", shorten(result.as_str(), 2000))));
     }
     Ok(())
 }

@@ -22,7 +22,7 @@ pub async fn run(client: &Client, ExportArgs { owner, format }: ExportArgs) -> R
         });
     }
     let table = |kind, name: &Name, owner: Option<Name>, json: &str| {
-        Ok(owner.map(|owner| format!("# owner: {owner}\n")).unwrap_or_default() + &to_toml(kind, name, json)?)
+        Ok(owner.map_or_default(|owner| format!("# owner: {owner}\n")) + &to_toml(kind, name, json)?)
     };
     let calendars =
         calendars.map(|(name, it)| table("calendars", &name, it.owner, &serde_json::to_string(&it.definition)?));

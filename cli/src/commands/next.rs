@@ -41,7 +41,7 @@ pub async fn run(NextArgs { expr, job, zone, after, count, format }: NextArgs, c
         bail!(none);
     };
     for Upcoming { scheduled_at, start_at, schedule } in runs {
-        let name = schedule.map(|name| format!("  [{name}]")).unwrap_or_default();
+        let name = schedule.map_or_default(|name| format!("  [{name}]"));
         let due = (scheduled_at != start_at).then(|| format!("  (for {})", output::local_time(scheduled_at, zone)));
         output::line(format_args!(
             "{start_at}  {}{name}{}",

@@ -15,7 +15,7 @@ pub async fn why(client: &Client, WhyArgs { job, at, schedule, format }: WhyArgs
         return output::json(&why);
     }
     let zone = client.get::<JobView>(&format!("jobs/{job}"), &()).await?.definition.shown_zone();
-    let due = why.due.map(|due| format!("due    {}\n", output::local_time(due, zone))).unwrap_or_default();
+    let due = why.due.map_or_default(|due| format!("due    {}\n", output::local_time(due, zone)));
     output::line(format_args!("{due}cause  {}\n{}", why.cause, output::printable(&why.explanation)))
 }
 

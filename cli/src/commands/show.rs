@@ -72,7 +72,7 @@ pub async fn runs(client: &Client, RunsArgs { job, group, state, since, key, lim
     let rows = runs.into_iter().map(|run| {
         let last = run.attempts.last();
         let took = last.and_then(|attempt| Some(attempt.finished_at? - attempt.started_at));
-        let stretch = run.until.map(|until| format!("{} due times until {until}: ", run.count)).unwrap_or_default();
+        let stretch = run.until.map_or_default(|until| format!("{} due times until {until}: ", run.count));
         let source = run
             .key
             .map(|key| format!("[{key}] "))

@@ -94,7 +94,7 @@ fn report(answers: &[TimerAnswer], is_bulk: bool, format: Format) -> Result<()> 
         ([only], false, true) => output::json(only),
         (_, _, true) => output::json(&answers),
         ([only], false, _) => {
-            output::line(format_args!("{}{}", only.outcome, only.run.map(|run| format!(" {run}")).unwrap_or_default()))
+            output::line(format_args!("{}{}", only.outcome, only.run.map_or_default(|run| format!(" {run}"))))
         }
         _ => {
             let mut counts = BTreeMap::<&str, usize>::new();

@@ -173,7 +173,7 @@ impl Terms {
                 .cloned()
                 .collect(),
             expect_success_within: spec.expect_success_within,
-            alert_emails: spec.alert_emails.map(|list| list.0).unwrap_or_default(),
+            alert_emails: spec.alert_emails.map_or_default(|list| list.0),
             group,
             worker,
             action,

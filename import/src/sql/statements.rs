@@ -100,7 +100,7 @@ impl<R: BufRead> Statements<R> {
             let length = std::io::Read::take(&mut self.reader, MOST_BYTES as u64).read_until(b'\n', &mut line)?;
             ensure!(length > 0, "the data of the COPY at line {start} has no end; dump the tables again");
             self.line += 1;
-            match line.strip_suffix(b"\n").map_or(&line[..], |line| line.strip_suffix(b"\r").unwrap_or(line)) {
+            match line.strip_suffix(b"\n").map_or(&line[..], |line| line.trim_suffix(b"\r")) {
                 b"\\." => return Ok(()),
                 data if self.line > start + 1 => take(self.line - 1, data),
                 _ => {}

@@ -64,14 +64,14 @@ impl Caller {
 
     pub fn require(&self, role: Role) -> Result<()> {
         let why = || format!("this needs the role {role}, and yours is {}; ask an admin", self.actor.role);
-        self.is(role).then_some(()).ok_or_else(|| RefusalKind::Forbidden.because(why()))
+        self.is(role).ok_or_else(|| RefusalKind::Forbidden.because(why()))
     }
 
     /// For what all groups share.
     pub fn require_everywhere(&self, role: Role) -> Result<()> {
         let why = "this concerns every group, and you are limited to some; ask someone who is not";
         self.require(role)?;
-        self.sees(&[]).then_some(()).ok_or_else(|| RefusalKind::Forbidden.because(why))
+        self.sees(&[]).ok_or_else(|| RefusalKind::Forbidden.because(why))
     }
 
     pub fn command(&self, job: Name, action: Action) -> Command {

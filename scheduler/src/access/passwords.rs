@@ -1,6 +1,6 @@
 //! Hashing passwords.
 
-use argon2::{Argon2, PasswordHash, PasswordHasher, PasswordVerifier, password_hash::SaltString};
+use argon2::{Argon2, PasswordHash, PasswordHasher, PasswordVerifier};
 use tokio::sync::Semaphore;
 
 use super::Result;
@@ -17,8 +17,7 @@ async fn in_turn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -
 }
 
 fn hash_now(password: &str) -> String {
-    let salt = SaltString::encode_b64(&rand::random::<[u8; 16]>()).expect("that is a valid length");
-    Argon2::default().hash_password(password.as_bytes(), &salt).expect("the defaults are valid").to_string()
+    Argon2::default().hash_password(password.as_bytes()).expect("the defaults are valid").to_string()
 }
 
 pub(super) async fn hash(password: String) -> Result<String> {

@@ -124,13 +124,13 @@ impl Feed<'_> {
             Some((None, receiver)) => self.senders.mail(receiver.email.iter().flat_map(|list| &list.0), message).await,
             None => self.senders.mail(&address, message).await,
         };
-        let patiently = ExponentialBuilder::new().with_min_delay(POLL).with_max_delay(Duration::from_secs(60));
+        let patiently = ExponentialBuilder::new().with_min_delay(POLL).with_max_delay(Duration::from_mins(1));
         let sending = send
             .retry(patiently.without_max_times())
             .when(|error| self.receiver.is_some() || !senders::is_for_good(error));
         // One job's wrong address must not hold up the alerts of all others.
         if let Err(error) = sending.notify(|error, _| self.report(Some(error))).await {
-            tracing::warn!("dropped an alert for {}: {error:#}", address.map(|it| it.to_string()).unwrap_or_default());
+            tracing::warn!("dropped an alert for {}: {error:#}", address.map_or_default(|it| it.to_string()));
         }
         self.report(None);
     }

@@ -109,7 +109,7 @@ impl Context {
         };
         Applied {
             before: old.and_then(|old| to_raw_value(old.job).ok()),
-            next_before: old.map(|old| next(old, &self.before)).unwrap_or_default(),
+            next_before: old.map_or_default(|old| next(old, &self.before)),
             next_after: next(Plan { job, progress: &progress::carry_over(old, job, self.now) }, &self.after),
             ..applied(change)
         }

@@ -67,7 +67,7 @@ pub(super) async fn metrics(caller: Caller) -> Result<impl IntoResponse> {
     let engine = &caller.commander.engine;
     let tallies = visible(&caller, engine.look(Machine::tallies).await.unwrap_or_default());
     let waiting: Vec<(_, Waiting)> = visible(&caller, engine.look(Machine::waiting).await.unwrap_or_default());
-    let (workers, replicas) = engine.inspect().await.map(|it| (it.fleet.0, it.replicas)).unwrap_or_default();
+    let (workers, replicas) = engine.inspect().await.map_or_default(|it| (it.fleet.0, it.replicas));
     let (capacity, held) =
         (visible(&caller, capacity(&workers)), replicas.first().map_or(0, |own| own.view.partitions.len()));
     let share = MOST_WATCHED_JOBS.div_ceil(caller.store.partitions.into());

@@ -40,7 +40,7 @@ pub(super) async fn readyz(State(app): State<App>) -> Result<Json<Value>> {
 #[utoipa::path(get, path = "/api/v1/workers", operation_id = "list_workers", tag = "status",
     responses((status = OK, description = "Workers, by name", body = Vec<WorkerView>), ApiError))]
 pub(crate) async fn workers(caller: Caller) -> Json<Vec<WorkerView>> {
-    let mut workers = caller.commander.engine.inspect().await.map(|inspection| inspection.fleet.0).unwrap_or_default();
+    let mut workers = caller.commander.engine.inspect().await.map_or_default(|inspection| inspection.fleet.0);
     workers.retain_mut(|worker| {
         worker.groups.retain(|group| caller.actor.scope.has(group));
         !worker.groups.is_empty()

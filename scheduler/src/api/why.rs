@@ -118,7 +118,7 @@ async fn explain_run(caller: &Caller, record: &JobRecord, run: &mut Run) -> Resu
         run.reason = Some(Obstacle::Overlap(ahead.map(|other| other.id)).describe(&record.definition, false));
     }
     let (id, state) = (run.id, run.state);
-    let reason = run.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+    let reason = run.reason.as_ref().map_or_default(|reason| format!(": {reason}"));
     let Some(first) = run.attempts.first() else {
         let stretch = run.until.map(|until| format!(", with all {} from {} to {until}", run.count, run.scheduled_at));
         let what = if state.is_open() { format!("it waits as run {id}") } else { format!("it was {state}") };
@@ -145,7 +145,7 @@ fn foresee(
     due: Timestamp,
 ) -> (Cause, String) {
     if let Some(reason) = record.pause_reason() {
-        let since = record.pause.as_ref().map(|pause| format!(" at {}", pause.at)).unwrap_or_default();
+        let since = record.pause.as_ref().map_or_default(|pause| format!(" at {}", pause.at));
         return (Cause::Paused, format!("it is skipped: {reason}{since}"));
     }
     let start = due + schedule.spread(&stored.name);

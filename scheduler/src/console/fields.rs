@@ -77,7 +77,7 @@ pub(super) fn refuse_other_sites(headers: &HeaderMap) -> Result<()> {
         (None, Some(origin)) => origin.split_once("://").map(|(_, host)| host) == value("host"),
         (None, None) => true,
     };
-    is_own.then_some(()).ok_or_else(forged)
+    is_own.ok_or_else(forged)
 }
 
 /// A form that has its session's token.

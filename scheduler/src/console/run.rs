@@ -63,7 +63,7 @@ fn summary(ui: &Ui, run: &Run, zone: Zone) -> Markup {
 pub(super) async fn page(ui: Ui, Path(id): Path<RunId>) -> Result<Page> {
     let run = api::runs::read(ui.api(), Path(id), Query(RunQuery::default())).await?.0;
     let (job, title) = (definition(&ui, &run).await, format!("{} · {}", run.job, ui.word(run.state)));
-    let zone = job.as_ref().map(|job| job.shown_zone()).unwrap_or_default();
+    let zone = job.as_ref().map_or_default(|job| job.shown_zone());
     let actions = html! {
         (hidden("run", id))
         @if run.state == RunState::Failed { button.primary name="do" value="retry" { (ui.t("Retry", "重试")) } }

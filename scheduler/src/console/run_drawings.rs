@@ -40,7 +40,7 @@ fn rows<'a>(ui: &Ui, run: &'a Run) -> Vec<Row<'a>> {
     let is_one_of_many = |step| run.steps.iter().any(|own| own.name == step && own.tasks > 1);
     let rows = tasks.into_iter().take(MOST_ROWS).map(|task| {
         let shard = (task.step.is_none() || is_one_of_many(task.step.clone())).then(|| format!(" #{}", task.shard));
-        let label = task.step.as_ref().map(ToString::to_string).unwrap_or_default() + &shard.unwrap_or_default();
+        let label = task.step.as_ref().map_or_default(ToString::to_string) + &shard.unwrap_or_default();
         Row { label, state: task.state.as_str(), attempts: &task.attempts, note: task.reason.as_deref() }
     });
     rows.collect()

@@ -65,8 +65,7 @@ pub(super) async fn page(ui: Ui) -> Result<Page> {
         (&runs[..whole], next)
     };
     let jobs = ui.caller.store.jobs_by_name(BTreeSet::from_iter(shown.iter().map(|run| run.job.clone()))).await?;
-    let zone =
-        |name: &Name| jobs[name].record.as_ref().map(|record| record.definition.shown_zone()).unwrap_or_default();
+    let zone = |name: &Name| jobs[name].record.as_ref().map_or_default(|record| record.definition.shown_zone());
     let states = Vec::from_iter(
         [RunState::Queued, RunState::Running].into_iter().chain(RunState::ENDINGS).map(RunState::as_str),
     );

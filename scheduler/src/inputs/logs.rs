@@ -17,7 +17,7 @@ use crate::{
 const RUN_BYTES: u64 = 8 << 20;
 const CHUNKS_A_SCRIPT: usize = 256;
 const AT_ONCE: usize = 8;
-const LONGEST_BETWEEN_TRIMS: Duration = Duration::from_secs(60);
+const LONGEST_BETWEEN_TRIMS: Duration = Duration::from_mins(1);
 
 pub(crate) async fn keep_logs(services: Services) -> Result<()> {
     // A connection of its own, so that no caller waits behind a flood.

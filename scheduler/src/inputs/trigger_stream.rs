@@ -131,7 +131,7 @@ pub(super) async fn remove_through(services: &Services, stream: &Stream, done: R
     let answer: Value = jetstream(services).request(subject, &request).await?;
     let is_gone = answer["error"].is_null()
         || stream.get_raw_message(last).await.is_err_and(|it| it.kind() == LastRawMessageErrorKind::NoMessageFound);
-    is_gone.then_some(()).ok_or_else(|| anyhow!("{}", answer["error"]))
+    is_gone.ok_or_else(|| anyhow!("{}", answer["error"]))
 }
 
 /// Waits until every message that has been published for `job` so far has been carried out.

@@ -21,7 +21,7 @@ use crate::{hash::HashSet, record::Holder};
 /// A task that is deferred again and again keeps the records of only this many of those attempts.
 const DEFERRALS_KEPT: usize = 20;
 /// A relay's attempts go on without it, so it has this long to be replaced.
-const RELAY_TIMEOUT: Duration = Duration::from_secs(300);
+const RELAY_TIMEOUT: Duration = Duration::from_mins(5);
 
 fn is_held_by(live: &Live, worker: ProcessId, token: Token) -> bool {
     live.phase != Phase::Ended

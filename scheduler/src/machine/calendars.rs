@@ -16,9 +16,7 @@ impl Machine {
     pub(super) fn change_calendars(&mut self, number: u8, command: &CalendarCommand) -> Outcome {
         let current = &self.partition(number).calendars;
         let (calendars, changes) = match command {
-            CalendarCommand::Adopt(newer) => {
-                (Some(newer.clone()).filter(|_| newer.revision > current.revision), Vec::new())
-            }
+            CalendarCommand::Adopt(newer) => ((newer.revision > current.revision).then(|| newer.clone()), Vec::new()),
             CalendarCommand::Edit(edit) => {
                 let (edited, changes) = edit.applied_to(current)?;
                 (changes.iter().any(|&change| change != Change::Unchanged).then(|| Arc::new(edited)), changes)

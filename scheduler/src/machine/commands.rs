@@ -142,7 +142,7 @@ impl Machine {
                     Action::Reject { key, body, .. } => (key.clone(), body.clone()),
                     Action::Put { definition, .. } => (None, definition.source()),
                     Action::Trigger { params, key, .. } => {
-                        (key.as_ref().map(Key::to_string), params.as_ref().map(Json::to_string).unwrap_or_default())
+                        (key.as_ref().map(Key::to_string), params.as_ref().map_or_default(Json::to_string))
                     }
                     Action::SetTimers(timers) => {
                         let params = timers.iter().filter_map(|timer| timer.params.as_ref()).map(Json::as_str);

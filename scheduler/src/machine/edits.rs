@@ -1,6 +1,5 @@
 //! Putting, deleting, pausing and resuming jobs.
 
-use smallvec::SmallVec;
 use tickwheel_common::{
     Span,
     api::{Change, Planned, Revision},
@@ -38,7 +37,7 @@ impl Machine {
         let from =
             if before.is_some() { self.now.max(self.partition(self.jobs[key].partition).meta.clock) } else { self.now };
         // A dry run may come with calendars that are not stored, so its caller checks those.
-        let calendars = Some(&**self.calendars(key)).filter(|_| !dry_run);
+        let calendars = (!dry_run).then(|| &**self.calendars(key));
         progress::check(self.jobs[key].plan(), definition, calendars, from)
             .map_err(|why| RefusalKind::Invalid.because(why))?;
         self.check_store_room()?;
@@ -49,7 +48,7 @@ impl Machine {
 
         self.settle(key, self.now, |schedule| progress::keeps(definition, schedule) && !definition.paused);
         let entry = &mut self.jobs[key];
-        entry.progress = SmallVec::from_slice(&progress::carry_over(entry.plan(), definition, from));
+        entry.progress = progress::carry_over(entry.plan(), definition, from).as_slice().into();
         if before.is_none() {
             let expected_by = entry.state.extras().expected_by;
             entry.state = JobState::new(command.id as u64, entry.state.revision);

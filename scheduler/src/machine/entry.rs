@@ -30,8 +30,8 @@ pub(super) struct Entry {
     pub record: Option<JobRecord>,
     pub state: JobState,
     /// For each schedule of its definition.
-    pub progress: SmallVec<[Progress; 1]>,
-    pub lines: SmallVec<[Line; 1]>,
+    pub progress: SmallVec<Progress, 1>,
+    pub lines: SmallVec<Line, 1>,
     pub limiter: Limiter,
     /// How many of its runs have tasks and have not ended.
     pub spread_runs: u32,
@@ -49,7 +49,7 @@ pub(super) struct Entry {
 
     pub dirt: Dirt,
     /// The runs that differ from what Redis has.
-    pub touched: SmallVec<[RunId; 1]>,
+    pub touched: SmallVec<RunId, 1>,
     /// Set when the record has changed, to the definition that Redis has.
     pub record_changed: Option<Box<Option<Job>>>,
     pub state_changed: bool,
@@ -74,7 +74,7 @@ pub(super) enum Dirt {
 
 impl Entry {
     pub fn new(stored: StoredJob, partition: u8) -> Self {
-        let progress = SmallVec::from_slice(&stored.progress());
+        let progress = SmallVec::from(&stored.progress()[..]);
         let StoredJob { name, record, state, retired, due, rated } = stored;
         let backlog = |id| state.lines.iter().find(|line| line.0 == id).map(|line| line.1);
         let retired = retired.into_iter().map(|(id, job)| Line::new(id, job, backlog(id).unwrap_or_default(), true));

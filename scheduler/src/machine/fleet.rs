@@ -22,7 +22,7 @@ const ECHO_GAP: Duration = Duration::from_millis(900);
 const CUT_OFF_AFTER: Duration = Duration::from_secs(2);
 /// Every live worker has answered a roll call by then.
 const ROLL_CALL: Duration = Duration::from_millis(300);
-const FORGET_AFTER: Duration = Duration::from_secs(60);
+const FORGET_AFTER: Duration = Duration::from_mins(1);
 const MOST_IN_AN_OFFER: u32 = 512;
 
 pub(super) struct Fleet {
@@ -182,7 +182,7 @@ impl Fleet {
         let forgotten: Vec<_> =
             self.workers.iter().filter(|(_, worker)| is_forgotten(worker)).map(|(&id, _)| id).collect();
         for id in forgotten {
-            let member = (self.workers.remove(&id).map(|worker| worker.name().into()).unwrap_or_default(), id);
+            let member = (self.workers.remove(&id).map_or_default(|worker| worker.name().into()), id);
             self.groups.retain(|_, members| !(members.remove(&member) && members.is_empty()));
         }
     }

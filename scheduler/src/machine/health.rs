@@ -11,7 +11,7 @@ const DEMAND_GAP: Duration = Duration::from_millis(2);
 /// A peer, or Redis, that has said nothing for this long is reported as gone.
 const SILENCE: Duration = Duration::from_millis(1500);
 
-const TELL_OF_LOSS: Duration = Duration::from_secs(3600);
+const TELL_OF_LOSS: Duration = Duration::from_hours(1);
 
 pub(super) struct Peers {
     own: ReplicaView,

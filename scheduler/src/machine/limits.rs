@@ -129,15 +129,11 @@ impl Limiter {
 
 impl Entry {
     fn limits_per_value(&self) -> Limits {
-        self.current().and_then(|job| job.per.as_ref()).map(|per| per.1).unwrap_or_default()
+        self.current().and_then(|job| job.per.as_ref()).map_or_default(|per| per.1)
     }
 
     pub(super) fn gate(&self, now: Timestamp) -> Gate {
-        self.limiter.job.gate(
-            self.current().map(|job| job.limits).unwrap_or_default(),
-            &self.state.extras().starts,
-            now,
-        )
+        self.limiter.job.gate(self.current().map_or_default(|job| job.limits), &self.state.extras().starts, now)
     }
 
     pub(super) fn gate_of(&self, tenant: Option<u64>, now: Timestamp) -> Gate {

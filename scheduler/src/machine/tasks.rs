@@ -355,7 +355,6 @@ fn failure(run: &Run) -> Option<String> {
         Some(step) => format!("step {step}"),
         None => format!("shard {}", first.shard),
     };
-    let others =
-        Some(failed.count()).filter(|&count| count > 0).map(|count| format!(" and {count} more")).unwrap_or_default();
+    let others = Some(failed.count()).filter(|&count| count > 0).map_or_default(|count| format!(" and {count} more"));
     Some(format!("{which}{others} failed: {}", first.reason.as_deref().unwrap_or_default()))
 }

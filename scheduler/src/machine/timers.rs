@@ -96,7 +96,7 @@ impl Machine {
     pub(super) fn set_timers(&mut self, job: JobKey, command: &Command, sets: &[TimerSet], found: &Found) -> Outcome {
         self.check_store_room()?;
         let entry = &mut self.jobs[job];
-        let zone = entry.record.as_ref().map(|record| record.definition.zone).unwrap_or_default();
+        let zone = entry.record.as_ref().map_or_default(|record| record.definition.zone);
         let times = sets.iter().map(|set| match set.when {
             When::In(delay) => Ok(command.issued_at + delay),
             When::At(at) => {

@@ -50,7 +50,7 @@ impl Redis {
         let model = Arc::new(Mutex::new(Model::new(options.mirror.as_deref())));
         let lua = Lua::new_with(StdLib::STRING | StdLib::MATH, LuaOptions::new()).unwrap();
         let called = model.clone();
-        let call = lua.create_function(move |lua, words: Variadic<mlua::String>| {
+        let call = lua.create_function(move |lua, words: Variadic<mlua::LuaString>| {
             let words: Words = words.iter().map(|word| word.as_bytes().to_vec()).collect();
             to_lua(lua, lock(&called).answer(&words))
         });

@@ -101,7 +101,7 @@ fn note_start(world: &World, worker: &str, run: RunId, grant: &Grant) -> usize {
     attempts.push(Attempt {
         job: grant.job.to_string(),
         run: task.map_or(run, |task| task.run),
-        step: task.and_then(|task| task.step.as_ref()).map(Name::to_string).unwrap_or_default(),
+        step: task.and_then(|task| task.step.as_ref()).map_or_default(Name::to_string),
         shard: task.map_or(0, |task| task.shard),
         number: grant.attempt,
         worker: worker.to_owned(),

@@ -282,7 +282,7 @@ impl Store {
         let (mut listing, mut end, mut count) = (Listing::new(filter), "+".to_owned(), 4);
         loop {
             let chunks = self.chunks(partition, tier, ["XREVRANGE", &end, "-"], count, filter.sought()).await?;
-            let oldest = chunks.get(count - 1).map(|&(id, _)| id).unwrap_or_default();
+            let oldest = chunks.get(count - 1).map_or_default(|&(id, _)| id);
             let runs =
                 chunks.into_iter().flat_map(|(_, runs)| runs).map(|(_, run)| run).filter(|run| filter.admits(run));
             listing.extend(self.without_retried(partition, tier, runs.collect()).await?);
@@ -324,7 +324,7 @@ fn shown(OpenRun { mut run, task, stop, .. }: OpenRun) -> Option<Run> {
 
 /// A chunk is its items end to end, and then `nil`. None is read if it lacks `sought`, which makes a long search quick.
 pub(super) fn read_chunk<T: DeserializeOwned>(compressed: &[u8], sought: &[u8]) -> Result<Vec<T>> {
-    let bytes = lz4_flex::decompress_size_prepended(compressed).map_err(corrupt("history chunk"))?;
+    let bytes = lz4_flex::block::decompress_size_prepended(compressed).map_err(corrupt("history chunk"))?;
     if memchr::memmem::find(&bytes, sought).is_none() {
         return Ok(Vec::new());
     }

@@ -223,7 +223,7 @@ impl Store {
 /// A record that was edited by hand must not stop its neighbours, so it becomes a paused job that says what is wrong.
 fn read_record(name: &Name, json: &[u8]) -> JobRecord {
     serde_json::from_slice(json).unwrap_or_else(|_| {
-        let cause = input::from_json::<JobRecord>(json).err().map(|cause| cause.to_string()).unwrap_or_default();
+        let cause = input::from_json::<JobRecord>(json).err().map_or_default(|cause| cause.to_string());
         let description = format!("The stored definition cannot be read ({cause}). Apply the job again.");
         tracing::error!(job = %name, "{description}");
         let spec = JobSpec {

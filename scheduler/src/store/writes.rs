@@ -138,7 +138,7 @@ impl Writes {
         for calendar in before.iter().flat_map(|job| job.calendars()) {
             self.to(Verb::ZRem, Table::CalendarUsers).bytes(format!("{calendar}:{name}"));
         }
-        let groups = |job: Option<&Job>| job.map(|job| job.groups.clone()).unwrap_or_default();
+        let groups = |job: Option<&Job>| job.map_or_default(|job| job.groups.clone());
         let (old, new) = (groups(before), groups(record.map(|record| &record.definition)));
         for group in old.iter().chain(&*new).filter(|group| old.contains(group) != new.contains(group)) {
             self.label(&Label::Group(group.clone()), name, new.contains(group));
@@ -261,7 +261,7 @@ impl Writes {
 
     /// Returns its stored size. Redis would compress it anew at each rewrite of its log, and rewrite far more often.
     pub fn chunk(&mut self, log: Table, id: ChunkId, runs: &[u8]) -> usize {
-        let compressed = lz4_flex::compress_prepend_size(runs);
+        let compressed = lz4_flex::block::compress_prepend_size(runs);
         self.to(Verb::XAdd, log).number(id.0).bytes("runs").bytes(&compressed);
         compressed.len()
     }

@@ -80,7 +80,7 @@ fn prepare(shell: &Shell, context: &Context, inherited: &[(String, OsString)]) -
         .env("TICKWHEEL_SHARDS", context.shards().to_string())
         .env("TICKWHEEL_STEP", context.step().unwrap_or_default())
         .env("TICKWHEEL_ITEM", item.unwrap_or_default())
-        .env("TICKWHEEL_PARENT", context.parent().map(|parent| parent.to_string()).unwrap_or_default())
+        .env("TICKWHEEL_PARENT", context.parent().map_or_default(|parent| parent.to_string()))
         .envs(context.traceparent().map(|parent| ("TRACEPARENT", parent)))
         .stdin(Stdio::null())
         .stdout(Stdio::piped())

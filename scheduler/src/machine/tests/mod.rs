@@ -23,7 +23,8 @@ const HOUR: Span = Span::from_secs(3600);
 async fn assert_every_second_once(rig: &Rig) {
     let runs = rig.runs().await;
     assert!(
-        runs.windows(2).all(|pair| pair[0].until.unwrap_or(pair[0].scheduled_at) + SECOND == pair[1].scheduled_at),
+        runs.array_windows()
+            .all(|[earlier, later]| earlier.until.unwrap_or(earlier.scheduled_at) + SECOND == later.scheduled_at),
         "{runs:#?}"
     );
     assert!(rig.dues().is_sorted_by(|a, b| a < b), "{:?}", rig.dues());

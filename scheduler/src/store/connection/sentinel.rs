@@ -160,7 +160,7 @@ impl Link for ToPrimary {
     fn check_primary(&self) -> Answer<'_, ()> {
         async {
             let has_all = replicas_in_step(&primary_info(self, "").await?) >= self.replicas_needed();
-            has_all.then_some(()).ok_or_else(|| failure("a failover may be under way"))
+            has_all.ok_or_else(|| failure("a failover may be under way"))
         }
         .boxed()
     }
