@@ -60,6 +60,7 @@ async fn guessing_is_throttled_and_redis_holds_no_secret() {
         assert_eq!(Session::sign_in(&scheduler, "someone", "a guess").await.err(), Some(403));
     }
     assert_eq!(Session::sign_in(&scheduler, "someone", PASSWORD).await.err(), Some(429));
+    scheduler.process.logs("a wrong password was given").await;
 
     let sessions: Vec<String> = cluster.redis.keys("tickwheel:{all}:session:*").await;
     assert!((43_000..=43_200).contains(&cluster.redis.ask::<i64>(&["TTL", &sessions[0]]).await));

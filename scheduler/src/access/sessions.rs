@@ -29,6 +29,10 @@ impl Services {
         }
         let user = self.user(name).await?;
         let is_right = passwords::verify(password, user.as_ref().map(|user| user.hash.clone())).await;
+        if user.is_some() && !is_right {
+            // Not in the audit trail, where a stranger could push other entries out.
+            tracing::warn!(user = name, "a wrong password was given");
+        }
         let user = user
             .filter(|_| is_right)
             .ok_or_else(|| RefusalKind::Forbidden.because("the name or the password is wrong"))?;
