@@ -79,3 +79,29 @@ async fn the_workloads_of_each_interface_check_their_own_counts() {
     assert!(bench(&["builtin", "10"]).await["http"]["jobs_per_s"].is_u64());
     assert!(bench(&["jobs", "10", "--window", "1"]).await["takeover_s"].is_f64());
 }
+
+#[tokio::test]
+async fn a_backlog_drains_and_is_taken_over() {
+    let line = bench(&["backlog", "100"]).await;
+    assert_eq!((&line["overdue"], &line["neighbour"]["duplicates"]), (&json!(10), &json!(0)), "{line}");
+    assert!(line["takeover_s"].is_f64(), "{line}");
+}
+
+#[tokio::test]
+async fn failover_sees_the_next_attempt() {
+    assert!(bench(&["failover"]).await["rerun_after_s"].is_f64());
+}
+
+#[tokio::test]
+async fn a_setting_that_the_workload_would_ignore_is_refused() {
+    let dir = TempDir::new().unwrap();
+    for (args, why) in [
+        ("timers --shape slow", "--shape means nothing"),
+        ("burst --window 2", "--window means nothing"),
+        ("gateway --slots 20", "--slots means nothing"),
+        ("failover 50", "N means nothing"),
+        ("burst 101 --shape sharded", "a multiple of 10"),
+    ] {
+        assert_has(run(tickwheel(dir.path(), &["bench"]).args(args.split(' '))).await.failure(2), why);
+    }
+}

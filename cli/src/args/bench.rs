@@ -1,12 +1,15 @@
 //! The flags of `bench`.
 
 use clap::{Args, ValueEnum, value_parser};
+use serde::Serialize;
 use tickwheel_common::limits;
+
+use super::Usage;
 
 #[derive(Args)]
 pub struct BenchArgs {
     pub workload: Workload,
-    /// How many jobs, timers or triggers [default: the size in docs/performance.md]
+    /// How many jobs, timers or triggers [default: the workload's own, which the output gives]
     #[arg(value_parser = value_parser!(u32).range(1..=40_000_000))]
     pub n: Option<u32>,
     /// The worker's slots [default: the library's]
@@ -15,7 +18,7 @@ pub struct BenchArgs {
     /// How many workers the worker process has
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=2000))]
     pub workers: u32,
-    /// The form of the jobs of `burst` and `recurring`
+    /// The form of the jobs of `burst`, `recurring` and `precision`
     #[arg(long, default_value = "plain")]
     pub shape: Shape,
     /// How many schedulers [default: 1; 3 for rolling]
@@ -27,12 +30,34 @@ pub struct BenchArgs {
     /// Have Redis sync each write, and not once a second
     #[arg(long)]
     pub fsync: bool,
-    /// The seconds that `recurring`, `precision`, `endurance` and `jobs` measure
-    #[arg(long, value_name = "SECONDS", default_value_t = 15, value_parser = value_parser!(u32).range(1..=3600))]
-    pub window: u32,
+    /// The seconds that `recurring`, `precision`, `endurance` and `jobs` measure [default: 15]
+    #[arg(long, value_name = "SECONDS", value_parser = value_parser!(u32).range(1..=3600))]
+    pub window: Option<u32>,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum, serde::Serialize)]
+impl BenchArgs {
+    /// An ignored setting would give a figure the wrong label.
+    pub fn check(&self) -> Result<(), Usage> {
+        use Workload::*;
+        let is_among = |workloads: &[Workload]| workloads.contains(&self.workload);
+        let ignored = [
+            ("N", self.n.is_some() && is_among(&[Failover, Precision])),
+            ("--shape", self.shape != Shape::Plain && !is_among(&[Burst, Recurring, Precision])),
+            ("--window", self.window.is_some() && !is_among(&[Recurring, Precision, Endurance, Jobs])),
+            ("--slots", self.slots.is_some() && is_among(&[Gateway, Builtin])),
+            ("--workers", self.workers > 1 && is_among(&[Gateway, Builtin])),
+        ];
+        if let Some((setting, _)) = ignored.iter().find(|(_, is_ignored)| *is_ignored) {
+            return Err(Usage(format!("{setting} means nothing to this workload; leave it out")));
+        }
+        let is_whole = self.shape != Shape::Sharded || self.n.is_none_or(|n| n.is_multiple_of(Shape::SHARDS));
+        is_whole.ok_or_else(|| {
+            Usage(format!("each run has {0} shards; give an N that is a multiple of {0}", Shape::SHARDS))
+        })
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Workload {
     /// N jobs, all due on every whole second
@@ -65,7 +90,8 @@ pub enum Workload {
     Gateway,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum, Serialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Shape {
     /// One schedule, small params and a handler that returns at once
     Plain,
@@ -87,6 +113,10 @@ pub enum Shape {
     Sharded,
     /// Each run logs ten lines of 100 bytes
     Logging,
+}
+
+impl Shape {
+    pub const SHARDS: u32 = 10;
 }
 
 #[derive(Args)]

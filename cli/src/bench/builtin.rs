@@ -2,7 +2,7 @@
 
 use std::{process::Stdio, time::Duration};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 use tickwheel_common::{
@@ -35,7 +35,7 @@ pub async fn builtin(rig: &mut Rig, n: u32) -> Result<Value> {
 
 /// As many at once as `tickwheel worker` has slots.
 async fn bare(n: u32, work: impl AsyncFn() -> Result<bool>) -> Result<u64> {
-    let once = async |_| work().await?.then_some(()).context("the bare work failed");
+    let once = async |_| work().await?.ok_or_else(|| anyhow!("the bare work failed"));
     let began = std::time::Instant::now();
     stream::iter(0..n).map(Ok).try_for_each_concurrent(WorkerArgs::SLOTS as usize, once).await?;
     Ok((f64::from(n) / began.elapsed().as_secs_f64()) as u64)

@@ -44,13 +44,15 @@ const GRACE_MS: i64 = 2000;
 const CREATIONS_A_SECOND: i64 = if cfg!(debug_assertions) { 500 } else { 10_000 };
 
 pub async fn run(args: BenchArgs) -> Result<()> {
+    args.check()?;
     let stop = CancellationToken::new();
     on_signals([stop.clone()])?;
     output::json(&stop.run_until_cancelled(measure(args)).await.context("stopped")??)
 }
 
 async fn measure(args: BenchArgs) -> Result<Value> {
-    let BenchArgs { workload, n, window, replicas, shape, .. } = args;
+    let BenchArgs { workload, n, replicas, shape, fsync, console, .. } = args;
+    let window = args.window.unwrap_or(15);
     let (n, workers) = match workload {
         Workload::Recurring | Workload::Burst | Workload::Gateway | Workload::Endurance => (n.unwrap_or(20_000), 1),
         Workload::Precision => (n.unwrap_or(100), 1),
@@ -61,15 +63,10 @@ async fn measure(args: BenchArgs) -> Result<Value> {
         Workload::Failover => (1, 2),
         Workload::Rolling => (n.unwrap_or(500), 2),
     };
-    ensure!(
-        shape != Shape::Sharded || n.is_multiple_of(shapes::SHARDS),
-        "this shape needs an N that is a multiple of {}",
-        shapes::SHARDS
-    );
     let replicas = replicas.map_or(if workload == Workload::Rolling { 3 } else { 1 }, usize::from);
     let mut rig = Rig::start(&args, replicas, workers).await?;
     let concurrency = rig.client.get::<Vec<WorkerView>>("workers", &()).await?.first().map(|worker| worker.slots);
-    let _pages = if args.console { console::open(&rig.client).await? } else { Default::default() };
+    let _pages = if console { console::open(&rig.client).await? } else { Default::default() };
     let figures = match workload {
         Workload::Recurring | Workload::Precision => recurring(&mut rig, n, shape, window.into()).await?,
         Workload::Burst => burst(&mut rig, n, shape).await?,
@@ -87,7 +84,8 @@ async fn measure(args: BenchArgs) -> Result<Value> {
     };
     let version = env!("CARGO_PKG_VERSION");
     let line = json!({ "peer": "tickwheel", "version": version, "workload": workload, "n": n, "nodes": workers as u32 * args.workers, "concurrency": concurrency });
-    Ok(merged(line, figures))
+    let settings = json!({ "shape": shape, "replicas": replicas, "fsync": fsync, "console": console });
+    Ok([settings, figures].into_iter().fold(line, merged))
 }
 
 fn merged(mut first: Value, mut second: Value) -> Value {

@@ -17,12 +17,10 @@ const ZONES: [&str; 8] = [
     "Australia/Sydney",
 ];
 
-pub const SHARDS: u32 = 10;
-
 impl Shape {
     /// As many jobs as make `starts` starts of a handler at each due time.
     pub fn jobs(self, starts: u32, hourly: Option<i64>) -> impl Iterator<Item = (String, Value)> {
-        let jobs = if self == Self::Sharded { starts / SHARDS } else { starts };
+        let jobs = if self == Self::Sharded { starts / Self::SHARDS } else { starts };
         (0..jobs).map(move |index| (format!("job-{index}"), self.job(index, hourly)))
     }
 
@@ -46,7 +44,7 @@ impl Shape {
             Self::Slow => json!({ "handler": "note-and-wait" }),
             Self::Failing => json!({ "handler": "note-or-fail" }),
             Self::Routed => json!({ "route": "hash" }),
-            Self::Sharded => json!({ "shards": SHARDS }),
+            Self::Sharded => json!({ "shards": Self::SHARDS }),
             Self::Logging => json!({ "handler": "note-and-log" }),
         };
         [when, own].into_iter().fold(json!({ "handler": "note", "params": { "index": index } }), merged)

@@ -27,8 +27,10 @@ pub async fn endurance(rig: &mut Rig, n: u32, seconds: i64) -> Result<Value> {
     rig.create(n, &JobSpec { every: Some(EVERY_SECOND), start, end, ..handled_by("count") }).await?;
     ensure!(now_ms() < begin as f64, "creating the jobs went past their start; the machine is too busy to measure");
     let (owners, mut samples, mut before) = (rig.lease_owners().await?, Vec::new(), (begin as f64, 0));
-    for sample in 1..=SAMPLES {
-        sleep_until(begin + seconds * 1000 * sample / SAMPLES).await;
+    // Taking a sample lasts a second.
+    let count = SAMPLES.min(seconds);
+    for sample in 1..=count {
+        sleep_until(begin + seconds * 1000 * sample / count).await;
         let (runs, at) = (rig.nodes[0].ask::<u64>("count").await?, now_ms());
         let (then, earlier) = std::mem::replace(&mut before, (at, runs));
         samples.push(json!({

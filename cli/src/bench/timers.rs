@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use tickwheel_common::{
     Key, Name, Timestamp,
-    api::{JobView, Status, TimerAnswer, TimerOutcome, TimerRequest},
+    api::{JobView, Status, SwitchRequest, TimerAnswer, TimerOutcome, TimerRequest},
     job::JobSpec,
 };
 
@@ -87,12 +87,12 @@ pub async fn backlog(rig: &mut Rig, n: u32) -> Result<Value> {
     let mut names = (0..).filter_map(|index| format!("neighbour-{index}").parse::<Name>().ok());
     let name = names.find(|name| name.partition(partitions) == job.partition(partitions)).context("no name fits")?;
     rig.put([(name, NEIGHBOUR)], &neighbour).await?;
-    rig.client.post::<JobView>(&format!("jobs/{job}/pause"), &()).await?;
+    rig.client.pause(job.as_str(), SwitchRequest::default()).await?;
     let long_ago = next_second() - HOUR_MS;
     set(rig, &job, n..n + overdue, long_ago).await?;
     let began = next_second() + 500;
     sleep_until(began).await;
-    rig.client.post::<JobView>(&format!("jobs/{job}/resume"), &()).await?;
+    rig.client.resume(job.as_str(), SwitchRequest::default()).await?;
     let mut peak = 0.0_f64;
     let has_drained = async || {
         peak = peak.max(memory_mib(&rig.processes()).get("scheduler").copied().unwrap_or_default());

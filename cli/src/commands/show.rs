@@ -19,6 +19,7 @@ pub fn or_dash(value: Option<impl ToString>) -> String {
 }
 
 pub async fn jobs(client: &Client, JobsArgs { search, group, only, after, limit, format }: JobsArgs) -> Result<()> {
+    let is_filtered = search.is_some() || group.is_some() || only.is_some() || after.is_some();
     let jobs = client.jobs(JobsQuery { after, prefix: None, contains: search, group, only, limit }).await?;
     if format.json {
         return output::json(&jobs);
@@ -49,7 +50,7 @@ pub async fn jobs(client: &Client, JobsArgs { search, group, only, after, limit,
     output::table(
         ["JOB", "GROUP", "SCHEDULE", "NEXT", "QUEUED", "TIMERS", "LAST RUN"],
         rows,
-        "no jobs; `tickwheel apply FILE` adds some",
+        if is_filtered { "no job matches" } else { "no jobs; `tickwheel apply FILE` adds some" },
     )
 }
 

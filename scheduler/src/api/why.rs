@@ -89,8 +89,8 @@ pub(crate) async fn why(caller: Caller, Path(name): Path<Name>, Query(query): Qu
         }
         (None, _) => {
             let (made, changed) = (record.created_at, record.updated_at);
-            let text =
-                format!("the job had no due time or run by then; it was made at {made}, and last changed at {changed}");
+            let sought = if schedules.is_empty() { "run" } else { "due time" };
+            let text = format!("the job had no {sought} by then; it was made at {made}, and last changed at {changed}");
             (None, (Cause::NotDue, text), None)
         }
     };

@@ -263,17 +263,21 @@ impl Store {
             listing.extend(chunks.into_iter().flat_map(|(_, runs)| runs).map(|(_, run)| run));
             return Ok(listing);
         }
+        // A busy job is in most chunks, so reads grow for as long as they spare round trips.
+        let (mut read_ahead, mut count, mut used) = (BTreeMap::new(), 1, 0);
         while listing.needs(at) {
-            let id = at.0.to_string();
-            let runs = self
-                .chunks(partition, tier, ["XRANGE", &id, &id], 1, &[])
-                .await?
-                .into_iter()
-                .flat_map(|(_, runs)| runs);
-            let (previous, runs): (Vec<_>, Vec<_>) =
-                runs.filter(|(_, run)| Some(&run.job) == filter.job.as_ref()).unzip();
-            at = previous.into_iter().find(|&previous| previous < at).unwrap_or_default();
-            listing.extend(self.without_retried(partition, tier, runs).await?);
+            if !read_ahead.contains_key(&at) {
+                count = if used * 4 > count { MOST_CHUNKS_A_READ.min(count * 2) } else { count.div_ceil(2) };
+                let range = ["XREVRANGE", &at.0.to_string(), "-"];
+                (read_ahead, used) = (BTreeMap::from_iter(self.packed_chunks(partition, tier, range, count).await?), 0);
+            }
+            let Some(bytes) = read_ahead.remove(&at) else { break };
+            let mut own = read_chunk::<Filed>(&bytes, &[])?;
+            own.retain(|(_, run)| Some(&run.job) == filter.job.as_ref());
+            at = own.iter().map(|&(previous, _)| previous).find(|&previous| previous < at).unwrap_or_default();
+            let runs = own.into_iter().map(|(_, run)| run).filter(|run| filter.admits(run));
+            listing.extend(self.without_retried(partition, tier, runs.collect()).await?);
+            used += 1;
         }
         Ok(listing)
     }
@@ -298,16 +302,26 @@ impl Store {
         &self,
         partition: u8,
         tier: Tier,
-        [verb, from, to]: [&str; 3],
+        range: [&str; 3],
         count: usize,
         sought: &[u8],
     ) -> Result<Vec<(ChunkId, Vec<Filed>)>> {
+        let chunks = self.packed_chunks(partition, tier, range, count).await?;
+        chunks.into_iter().map(|(id, bytes)| Ok((id, read_chunk(&bytes, sought)?))).collect()
+    }
+
+    async fn packed_chunks(
+        &self,
+        partition: u8,
+        tier: Tier,
+        [verb, from, to]: [&str; 3],
+        count: usize,
+    ) -> Result<Vec<(ChunkId, Vec<u8>)>> {
         let mut range = redis::cmd(verb);
         range.arg(self.keys.table(partition, &Table::History(tier))).arg(from).arg(to).arg("COUNT").arg(count);
         let entries: Vec<(String, (String, Vec<u8>))> = self.connection.query(&range).await?;
         let chunks = entries.into_iter().map(|(id, (_, bytes))| {
-            let id = ChunkId(id.trim_end_matches("-0").parse().map_err(corrupt("stream id"))?);
-            Ok((id, read_chunk(&bytes, sought)?))
+            Ok((ChunkId(id.trim_end_matches("-0").parse().map_err(corrupt("stream id"))?), bytes))
         });
         chunks.collect()
     }
