@@ -130,7 +130,8 @@ async fn the_audit_trail_says_who_changed_what_by_which_way_in() {
     until("the delete", async || scheduler.status().await.jobs == 0).await;
     scheduler.sees_workers(1).await;
     let workers: Value = scheduler.get("workers").await;
-    cluster.cli(&scheduler, &["drain", workers[0]["id"].as_str().unwrap()]).await.success();
+    assert_has(cluster.cli(&scheduler, &["drain", "nobody"]).await.failure(1), "no live worker");
+    cluster.cli(&scheduler, &["drain", workers[0]["name"].as_str().unwrap()]).await.success();
     assert!(worker.exit().await.success());
 
     let trail: Vec<AuditEntry> =

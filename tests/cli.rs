@@ -171,6 +171,7 @@ async fn completions_are_a_script_and_the_schema_has_the_fields_that_apply_knows
     for reference in schema.to_string().split(r##""$ref":"#"##).skip(1) {
         assert!(schema.pointer(reference.split('"').next().unwrap()).is_some(), "{reference}");
     }
+    assert_eq!(schema["$defs"]["Overlap"]["enum"], json!(["queue", "skip", "replace", "allow"]));
     let mut job = Value::from_iter(
         schema["$defs"]["Job"]["properties"].as_object().unwrap().keys().map(|field| (field, Value::Null)),
     );

@@ -32,7 +32,9 @@ async fn set_move_read_list_and_cancel_on_the_command_line() {
     let key = "订单 7/../?x=%41#";
     assert_eq!(timer(&["set", key, "--in", "1h", "--params", "7"]).await.success(), "created\n");
     assert_eq!(timer(&["set", key, "--in", "0s", "--if-absent"]).await.success(), "exists\n");
-    assert_eq!(timer(&["set", "..", "--at", "2099-01-01 09:00"]).await.success(), "created\n");
+    let set = timer(&["set", "..", "--at", "2099-01-01 09:00"]).await;
+    assert_has(&set.stderr, "it is due at ");
+    assert_eq!(set.success(), "created\n");
     let listed = timer(&["list", "--json"]).await.json();
     assert_eq!([&listed[0]["key"], &listed[1]["at"]], [key, "2099-01-01T09:00:00Z"]);
     assert_eq!(timer(&["cancel", ".."]).await.success(), "cancelled\n");

@@ -128,8 +128,8 @@ keywords! {
         TimedOut = "timed_out",
         /// Its worker went silent or shut down, so the outcome is unknown.
         Lost = "lost",
-/// The handler asked to be run again later, which uses up no retry.
-Deferred = "deferred",
+        /// The handler asked to be run again later, which uses up no retry.
+        Deferred = "deferred",
     }
 }
 
@@ -140,8 +140,8 @@ keywords! {
         Trigger = "trigger",
         Timer = "timer",
         Backfill = "backfill",
-/// Another job's `on_success` or `on_failure`.
-Parent = "parent",
+        /// Another job's `on_success` or `on_failure`.
+        Parent = "parent",
     }
 }
 
@@ -160,8 +160,8 @@ keywords! {
         /// No scheduler was firing.
         Outage = "outage",
         Deleted = "deleted",
-/// Someone cancelled the run.
-Cancelled = "cancelled",
+        /// Someone cancelled the run.
+        Cancelled = "cancelled",
         /// Its time to start has not come, or has only just.
         Pending = "pending",
         /// The job had no such due time.

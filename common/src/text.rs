@@ -46,20 +46,20 @@ macro_rules! serde_as_text {
 }
 
 macro_rules! deserialize_as_text {
-    ($type:ty, $expecting:expr) => {
+    ($type:ty, $expecting:expr $(, $words:expr)?) => {
         impl<'de> serde::Deserialize<'de> for $type {
             fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
                 $crate::text::parse_str(deserializer, $expecting)
             }
         }
 
-        $crate::text::string_schema!($type, $expecting);
+        $crate::text::string_schema!($type, $expecting $(, $words)?);
     };
 }
 
 /// Describes a type to OpenAPI as a string.
 macro_rules! string_schema {
-    ($type:ty, $description:expr) => {
+    ($type:ty, $description:expr $(, $words:expr)?) => {
         #[cfg(feature = "jobs")]
         impl utoipa::ToSchema for $type {}
 
@@ -67,7 +67,7 @@ macro_rules! string_schema {
         impl utoipa::PartialSchema for $type {
             fn schema() -> utoipa::openapi::RefOr<utoipa::openapi::Schema> {
                 use utoipa::openapi::{ObjectBuilder, Type};
-                ObjectBuilder::new().schema_type(Type::String).description(Some($description)).into()
+                ObjectBuilder::new().schema_type(Type::String).description(Some($description))$(.enum_values(Some($words)))?.into()
             }
         }
     };
@@ -113,7 +113,7 @@ macro_rules! keywords {
             }
         }
 
-        $crate::text::deserialize_as_text!($name, concat!("one of" $(, " `", $word, "`")+));
+        $crate::text::deserialize_as_text!($name, concat!("one of" $(, " `", $word, "`")+), [$($word),+]);
     };
 }
 

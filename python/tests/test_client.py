@@ -57,3 +57,9 @@ def test_bad_arguments_are_refused() -> None:
         Client().trigger("job", float("nan"))
     with pytest.raises(ValueError, match="is not a name"):
         Client().trigger("a/b")
+    with pytest.raises(ValueError, match="with no zone"):
+        Client().set_timer("job", "key", at=datetime(2099, 1, 1))
+    with pytest.raises(TypeError, match="give a datetime"):
+        Client().set_timer("job", "key", at="2099-01-01T00:00:00Z")
+    with pytest.raises(TypeError, match="is not text"):
+        Client().cancel_timer("job", 1001)

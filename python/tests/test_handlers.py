@@ -156,6 +156,7 @@ def test_a_secret_is_masked_in_errors_tracebacks_and_state(dev: Dev, serve: Serv
     run = dev.run("it")
     assert last_error(run) == "ValueError: refused ***"
     assert dev.log(run["id"]).startswith("Traceback") and dev.log(run["id"]).endswith("refused ***\n")
+    assert "_runner.py" not in dev.log(run["id"])
     assert dev.api("GET", f"jobs/{run['job']}")["state"] == {"***": ["***", "***", 5]}
 
 

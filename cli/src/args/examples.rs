@@ -7,7 +7,7 @@ use super::Cli;
 /// Each follows `tickwheel`, and stands under every command that it starts with.
 const EXAMPLES: &str = r#"
 dev jobs.toml
-scheduler --redis redis://redis.internal --nats nats://nats.internal --listen 0.0.0.0:8470
+scheduler --redis redis://db --nats nats://bus --listen 0.0.0.0:8470
 worker --group reports --allow-shell --slots 8
 xxl-gateway --listen 0.0.0.0:8080 --access-token TOKEN
 import crontab /etc/crontab --system --zone Europe/Berlin
@@ -47,7 +47,7 @@ token create deploy --role editor --expires-in 90d
 token revoke deploy
 audit report
 schema > tickwheel.schema.json
-completions bash > ~/.local/share/bash-completion/completions/tickwheel
+completions bash > tickwheel.bash
 bench burst 20000
 "#;
 

@@ -128,8 +128,8 @@ pub enum Command {
     Status(StatusArgs),
     /// Have a worker finish what it runs, and end
     Drain {
-        /// Its id, from `tickwheel workers`
-        worker: Name,
+        /// Its id from `tickwheel workers`, or a name that only it has
+        worker: String,
     },
     /// Print a link that signs in to the console once, with your token's rights
     Console,

@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow, bail};
 use tickwheel_client::Client;
 use tickwheel_common::{
     Name, Timestamp,
-    api::{SwitchRequest, Switched},
+    api::{SwitchRequest, Switched, WorkerView},
     run::{RunId, RunState},
     shorten,
 };
@@ -111,7 +111,15 @@ pub async fn delete(client: &Client, job: &Name, force: bool) -> Result<()> {
     output::line(format_args!("deleted {job}"))
 }
 
-pub async fn drain(client: &Client, worker: &Name) -> Result<()> {
-    client.command(&format!("workers/{worker}/drain")).await?;
+pub async fn drain(client: &Client, worker: &str) -> Result<()> {
+    let live: Vec<WorkerView> = client.get("workers", &()).await?;
+    let meant = live.iter().filter(|it| it.id == worker || it.name == worker);
+    match Vec::from_iter(meant.map(|it| it.id.as_str()))[..] {
+        [] => bail!("no live worker has the id or name {worker}; `tickwheel workers` lists them"),
+        [id] => client.command(&format!("workers/{id}/drain")).await?,
+        ref ids => {
+            bail!("{} workers are named {worker}; give one of their ids: {}", ids.len(), shorten(&ids.join(", "), 400))
+        }
+    }
     output::line(format_args!("worker {worker} takes no more runs, and ends when it has finished its own"))
 }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap_complete::Shell;
 use serde_json::{Value, json};
-use tickwheel_common::{job::JobSpec, schedule::Calendar};
+use tickwheel_common::{job::JobSpec, limits, schedule::Calendar};
 use utoipa::{PartialSchema, ToSchema};
 
 use crate::{args::command_line, output};
@@ -31,6 +31,10 @@ pub fn schema() -> Result<()> {
         "$defs": Value::from_iter(parts.into_iter().map(|(name, part)| (name, json!(part)))),
     });
     allow_single_words(&mut schema);
+    let job = &mut schema["$defs"]["Job"];
+    job["oneOf"] =
+        Value::from_iter(["shell", "handler", "http", "steps"].map(|action| json!({ "required": [action] })));
+    job["properties"]["retries"]["maximum"] = limits::RETRIES.into();
     output::line(serde_json::to_string_pretty(&schema)?.replace("#/components/schemas/", "#/$defs/"))
 }
 

@@ -6,8 +6,8 @@ use anyhow::{Context, Result, anyhow};
 use serde_json::value::RawValue;
 use tickwheel_client::Client;
 use tickwheel_common::{
-    Key, Name,
-    api::{TimerAnswer, TimerRequest, TimerView, TimersQuery},
+    Key, Name, Timestamp,
+    api::{TimerAnswer, TimerOutcome, TimerRequest, TimerView, TimersQuery},
     input::{self, Invalid},
     limits,
     schedule::Zone,
@@ -28,7 +28,21 @@ pub async fn run(client: &Client, command: TimerCommand) -> Result<()> {
                 Some(path) => read_timers(path, if_absent, client.job(job.as_str()).await?.definition.zone)?,
                 None => vec![TimerRequest { key, at, delay, params, if_absent }],
             };
-            report(&client.set_timers(job.as_str(), timers).await?, file.is_some(), format)
+            // A wrong zone or year would otherwise show only when the timer fires.
+            let zone = match at {
+                Some(_) if !format.json => Some(client.job(job.as_str()).await?.definition.zone),
+                _ => None,
+            };
+            let answers = client.set_timers(job.as_str(), timers).await?;
+            report(&answers, file.is_some(), format)?;
+            if let (Some(at), Some(zone), [only]) = (at, zone, &answers[..])
+                && matches!(only.outcome, TimerOutcome::Created | TimerOutcome::Moved)
+                && let Ok(due) = at.resolve(zone)
+            {
+                let passed = if due < Timestamp::now() { ", which has passed, so it runs now" } else { "" };
+                eprintln!("it is due at {}{passed}", output::local_time(due, zone));
+            }
+            Ok(())
         }
         TimerCommand::Cancel { job, keys, file, format } => {
             let is_bulk = keys.len() != 1;

@@ -89,7 +89,7 @@ impl FromStr for Moment {
             .ok_or_else(|| {
                 format!(
                     "{:?} is not a real date, or cannot be read without guessing; write the year first, like \
-                 2027-03-01T09:00:00Z, or 2027-03-01 09:00 for local time",
+                 2027-03-01T09:00:00Z, or 2027-03-01 09:00 for that time in the zone of the job or of --zone",
                     shown()
                 )
             })?;

@@ -72,8 +72,13 @@ class Client:
         params: object = None,
         if_absent: bool = False,
     ) -> TimerAnswer:
-        """Sets or moves a timer. An `at` with no zone is in the job's."""
+        """Sets or moves a timer. `at` needs a zone."""
         if at is not None and delay is None:
+            if not isinstance(at, datetime):
+                raise TypeError(f"`at` is {at!r}; give a datetime with a zone")
+            # Without one it could be this host's time, as from now(), or UTC, as from utcnow(), or the job's.
+            if at.utcoffset() is None:
+                raise ValueError(f"`at` is {at}, with no zone; give it a tzinfo, or call astimezone() for this host's")
             when = {"at": at.isoformat()}
         elif delay is not None and at is None:
             when = {"in": f"{ceil(seconds('delay', delay) * 1000)}ms"}
@@ -85,6 +90,8 @@ class Client:
         return self._timer("DELETE", job, key, {})
 
     def _timer(self, method: str, job: str, key: str, fields: dict[str, object]) -> TimerAnswer:
+        if not isinstance(key, str):
+            raise TypeError(f"the timer key {key!r} is not text; pass str(key)")
         if not key:
             raise ValueError(f"a timer of {job} has an empty key; give it one")
         answer = self._request(method, job, f"timers/{quote(key, safe='')}", fields, {})

@@ -118,7 +118,7 @@ class Connection:
             raise PermissionError(f"NATS at {servers} refused the login; correct it in the URL") from None
         if cause != self._last_complaint:
             self._last_complaint = cause
-            logger.warning("NATS at %s: %s; the worker keeps trying", servers, cause)
+            logger.warning("NATS at %s (TICKWHEEL_NATS): %s; the worker keeps trying", servers, cause)
 
     def _subject(self, rest: str) -> str:
         return f"{self._settings.namespace}.{rest}"

@@ -107,5 +107,8 @@ def _returned(attempt: Attempt, value: object) -> Fields:
 def _raised(attempt: Attempt, error: BaseException) -> Fields:
     was_interrupted = attempt.heard_outcome and isinstance(error, asyncio.CancelledError)
     if not was_interrupted and not isinstance(error, GiveUp | RunAgainIn):
-        Context(attempt).log("".join(traceback.format_exception(error)).rstrip())
+        frames = error.__traceback__
+        while frames and frames.tb_frame.f_globals.get("__package__") == __package__:
+            frames = frames.tb_next
+        Context(attempt).log("".join(traceback.format_exception(type(error), error, frames)).rstrip())
     return attempt.heard_outcome or of_error(error, attempt.secrets)

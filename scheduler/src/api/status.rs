@@ -60,7 +60,7 @@ pub(crate) async fn drain(caller: Caller, Path(id): Path<Name>) -> Result<Status
     let (worker, number) = known.ok_or_else(|| {
         ApiError::new(
             StatusCode::NOT_FOUND,
-            format!("no worker of your groups alone has the id {id}; `tickwheel workers` lists them"),
+            format!("no live worker that you may drain has the id {id}; `tickwheel workers` lists them"),
         )
     })?;
     let entry = AuditEntry {
