@@ -37,16 +37,14 @@ const NEWS: Span = Span::from_secs(600);
 const OF_JOBS: &str = "(jobs)";
 
 pub(crate) async fn keep_sending(services: Services, settings: AlertSettings) -> Result<()> {
-    let (senders, mut health) = (Senders::new(&settings)?, services.commander.engine.health.clone());
     let named = settings.receivers.iter().map(|(name, receiver)| (name.as_str(), Some(receiver)));
-    let feeds = named.chain(settings.smtp.as_ref().map(|_| (OF_JOBS, None)));
-    let feeds = Vec::from_iter(feeds.map(|(name, receiver)| Feed {
-        services: &services,
-        settings: &settings,
-        senders: &senders,
-        name,
-        receiver,
+    let ends = Vec::from_iter(named.chain(settings.smtp.as_ref().map(|_| (OF_JOBS, None))));
+    // Making them loads the host's certificates.
+    let senders = (!ends.is_empty()).then(|| Senders::new(&settings)).transpose()?;
+    let feeds = Vec::from_iter(ends.into_iter().filter_map(|(name, receiver)| {
+        Some(Feed { services: &services, settings: &settings, senders: senders.as_ref()?, name, receiver })
     }));
+    let mut health = services.commander.engine.health.clone();
     while health.wait_for(|health| health.reads_feeds).await.is_ok() {
         tokio::select! {
             _ = join(conditions::watch(&services, &settings), join_all(feeds.iter().map(Feed::serve))) => {}

@@ -17,7 +17,8 @@ pub mod why;
 use std::sync::{Arc, OnceLock};
 
 use axum::{
-    Json, Router,
+    Router,
+    body::Bytes,
     extract::{DefaultBodyLimit, Request, State},
     http::{HeaderMap, StatusCode, header},
     middleware::{self, Next},
@@ -125,8 +126,10 @@ pub(crate) fn router(app: App, others: Router<App>) -> Router {
         .components
         .get_or_insert_default()
         .add_security_scheme("token", SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)));
+    // As a tree it takes megabytes, and a handler is cloned with all that it holds.
+    let document = Bytes::from(document.to_json().expect("a document is JSON"));
     router
-        .route("/api/openapi.json", get(async move || Json(document)))
+        .route("/api/openapi.json", get(async move || ([(header::CONTENT_TYPE, "application/json")], document)))
         .merge(others)
         .fallback(async || {
             ApiError::new(StatusCode::NOT_FOUND, "there is nothing at this path; /api/openapi.json lists what there is")
