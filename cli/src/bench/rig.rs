@@ -123,7 +123,10 @@ impl Rig {
 
     fn command(&self, name: impl AsRef<OsStr>) -> Result<Command> {
         let mut command = Command::new(std::env::current_exe()?);
-        command.arg(name).env_clear().env("TICKWHEEL_LOG", "warn,async_nats=off,tickwheel_worker=error");
+        command
+            .arg(name)
+            .env_clear()
+            .env("TICKWHEEL_LOG", "warn,async_nats=off,tickwheel_worker=error,tickwheel_gateway=error");
         command.env("TICKWHEEL_NATS", self.nats_at.nats_url());
         Ok(command)
     }

@@ -7,7 +7,10 @@ use tickwheel_common::process::on_signals;
 use tickwheel_scheduler::Config;
 use tickwheel_servers::{Endpoint, Server, random_secret};
 use tickwheel_worker::Worker;
-use tokio::net::{TcpListener, lookup_host};
+use tokio::{
+    net::{TcpListener, lookup_host},
+    runtime::Runtime,
+};
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -49,9 +52,13 @@ pub async fn run(args: DevArgs, common: &Common) -> Result<()> {
     let drained = CancellationToken::new();
     let worker =
         Worker::new(access.nats.nats_url()).namespace(access.namespace.as_str()).name("dev").slots(WorkerArgs::SLOTS);
+    let worker = worker.allow_shell(&[]).allow_http(&[]).drain_timeout(DRAIN_TIMEOUT);
+    // Starting a process blocks a thread, so many shell jobs would hold up an API on the same runtime.
+    let handlers = Runtime::new()?;
+    let working = handlers.spawn(worker.run_until(stop.clone().cancelled_owned()));
     let worker = async {
         let _then_the_scheduler = drained.clone().drop_guard();
-        Ok(worker.allow_shell(&[]).allow_http(&[]).drain_timeout(DRAIN_TIMEOUT).run_until(stop.cancelled()).await?)
+        Ok(working.await??)
     };
     let setup = async { stop.run_until_cancelled(set_up(&access, dir, &contents)).await.unwrap_or(Ok(())) };
     let outcome = tokio::select! {
@@ -59,6 +66,7 @@ pub async fn run(args: DevArgs, common: &Common) -> Result<()> {
         error = redis.failure() => Err(error),
         error = nats.failure() => Err(error),
     };
+    handlers.shutdown_background();
     tokio::join!(redis.stop(), nats.stop());
     outcome
 }
