@@ -104,6 +104,28 @@ async fn during_a_failover_a_replica_that_writes_nothing_reads_what_another_has_
 }
 
 #[tokio::test]
+async fn nothing_is_confirmed_once_a_replica_may_have_come_back_and_been_promoted_unseen() {
+    let (mut cluster, scheduler, worker) = Cluster::ready_on(SetUp { failover_ms: 60_000, ..SetUp::SENTINEL }).await;
+    scheduler.put("job", json!({ "handler": "work" })).await;
+    let returning = (cluster.redis.owner_of(FIRST_LEASE).await + 1) % cluster.redis.nodes.len();
+    cluster.redis.nodes[returning].kill().await;
+    assert_each_key_runs_once(&scheduler, &worker, &["with-one-replica"]).await;
+
+    scheduler.process.signal(SIGSTOP);
+    cluster.redis.nodes[returning].start().await;
+    let ask = async |command| cluster.redis.try_ask::<String>(&cluster.redis.nodes[returning], command).await;
+    until("its sync", async || ask(&["INFO"]).await.is_ok_and(|info| info.contains("master_link_status:up"))).await;
+    // As in the midst of a failover, the Sentinels do not vouch for the old primary, which the other replica still copies.
+    cluster.redis.sentinels.iter().for_each(|sentinel| sentinel.signal(SIGSTOP));
+    ask(&["REPLICAOF", "NO", "ONE"]).await.unwrap();
+    scheduler.process.signal(SIGCONT);
+    scheduler.refusal(Method::POST, "jobs/job/trigger", json!({ "key": "a" }), 503).await;
+
+    cluster.redis.sentinels.iter().for_each(|sentinel| sentinel.signal(SIGCONT));
+    assert_each_key_runs_once(&scheduler, &worker, &["a"]).await;
+}
+
+#[tokio::test]
 async fn under_sentinel_a_frozen_primary_is_left_and_so_is_a_dead_sentinel() {
     let (mut cluster, scheduler, worker) = Cluster::ready_on(SetUp::SENTINEL.with_quick_failover()).await;
     cluster.redis.sentinels[0].kill().await;

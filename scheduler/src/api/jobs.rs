@@ -31,12 +31,14 @@ const NAMES_A_SEARCH: usize = 10_000;
 
 /// What is stored of a job that exists. One beyond the caller's groups does not.
 pub(crate) async fn existing(caller: &Caller, name: &Name) -> Result<(StoredJob, JobRecord)> {
-    caller.store.follow_failover().await;
+    let currency = caller.store.follow_failover().await;
     let stored = caller.store.jobs_by_name([name.clone()]).await?.remove(name);
-    Ok(stored
-        .and_then(|stored| stored.record.clone().map(|record| (stored, record)))
-        .filter(|(_, record)| caller.sees(&record.definition.groups))
-        .ok_or_else(|| Refusal::no_such_job(name))?)
+    let found = stored.and_then(|stored| stored.record.clone().map(|record| (stored, record)));
+    let Some(found) = found.filter(|(_, record)| caller.sees(&record.definition.groups)) else {
+        currency?;
+        return Err(Refusal::no_such_job(name).into());
+    };
+    Ok(found)
 }
 
 /// The calendars, if any of `jobs` needs them.

@@ -140,14 +140,13 @@ pub(crate) async fn of_all(caller: Caller, Query(query): Query<RunsQuery>) -> Re
 }
 
 pub(crate) async fn find(caller: &Caller, id: RunId) -> Result<Run> {
-    caller.store.follow_failover().await;
-    let unknown = || format!("there is no run {id}; the id is wrong, or history has dropped the run");
-    caller
-        .store
-        .run(id)
-        .await?
-        .filter(|run| caller.sees(&run.groups))
-        .ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, unknown()))
+    let currency = caller.store.follow_failover().await;
+    let Some(run) = caller.store.run(id).await?.filter(|run| caller.sees(&run.groups)) else {
+        currency?;
+        let why = format!("there is no run {id}; the id is wrong, or history has dropped the run");
+        return Err(ApiError::new(StatusCode::NOT_FOUND, why));
+    };
+    Ok(run)
 }
 
 /// Read a run

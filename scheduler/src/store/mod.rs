@@ -56,8 +56,8 @@ impl Store {
     }
 
     /// Comes before a read that has to show what another replica has just confirmed.
-    pub async fn follow_failover(&self) {
-        self.connection.follow_failover().await;
+    pub async fn follow_failover(&self) -> Result<()> {
+        self.connection.follow_failover().await
     }
 
     pub fn all_partitions(&self) -> impl Iterator<Item = u8> + use<> {

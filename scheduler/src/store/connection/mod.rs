@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use futures_util::future::BoxFuture;
+use futures_util::{TryFutureExt, future::BoxFuture};
 use redis::{Cmd, ErrorKind, FromRedisValue, InfoDict, Pipeline, RedisError, RedisResult, ServerErrorKind, Value};
 use tokio::sync::Mutex;
 
@@ -63,6 +63,11 @@ pub(crate) trait Link: Send + Sync {
     /// How many replicas must have a write for it to survive a failover, if the set-up can tell.
     fn replicas_needed(&self) -> u32 {
         0
+    }
+
+    /// Fails if a write that is on so many replicas may still be missing from one that has been promoted.
+    fn check_copies(&self, _copies: u32) -> Answer<'_, ()> {
+        Box::pin(async { Ok(()) })
     }
 
     /// Takes in how many replicas keep up with the primary.
@@ -155,7 +160,8 @@ impl Connection {
             };
             match script.call(arguments, send).await? {
                 (true, copies) if copies < needed => Err(failure(too_few_replicas(copies, needed))),
-                (has_written, _) => Ok(has_written),
+                (true, copies) => link.check_copies(copies).await.map(|()| true),
+                (false, _) => Ok(false),
             }
         })
         .await
@@ -171,9 +177,11 @@ impl Connection {
         .await
     }
 
-    /// Has the next read go to the current primary.
-    pub async fn follow_failover(&self) {
-        let _found_afresh = self.with(|link| async move { link.check_primary().await }).await;
+    /// Has the next read go to the current primary. If that fails, what a read lacks may yet exist.
+    pub async fn follow_failover(&self) -> Result<(), StoreError> {
+        let check = || self.with(|link| async move { link.check_primary().await });
+        // A failure has the primary found afresh.
+        check().or_else(|_| check()).await
     }
 
     async fn with<T, F>(&self, call: impl FnOnce(Arc<dyn Link>) -> F) -> Result<T, StoreError>
@@ -235,7 +243,7 @@ fn typed<T: FromRedisValue>(value: Value) -> RedisResult<T> {
 
 async fn primary_info(link: &dyn Link, key: &str) -> RedisResult<InfoDict> {
     let mut ask = redis::pipe();
-    ask.cmd("INFO").arg(&["server", "memory", "persistence", "replication", "cluster"]);
+    ask.cmd("INFO").arg(&["server", "memory", "persistence", "stats", "replication", "cluster"]);
     let (info,): (InfoDict,) = typed(link.at_primary(key, &ask).await?)?;
     match info.get::<String>("role").as_deref() {
         // Meanwhile it says that it has no AOF.

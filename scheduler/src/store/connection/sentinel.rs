@@ -2,7 +2,8 @@
 //!
 //! During a failover the old primary may still take writes, and a replica that was not promoted may still copy them. So
 //! a write must reach every replica that keeps up, and that number is lowered only when most Sentinels say that no
-//! failover is under way. The crate's own client believes the first Sentinel that answers.
+//! failover is under way. While it is lower, a missing replica could come back and be promoted unseen, so each write also
+//! checks that none has left the primary since. The crate's own client believes the first Sentinel that answers.
 
 use std::{
     collections::HashMap,
@@ -11,7 +12,7 @@ use std::{
 };
 
 use futures_util::{FutureExt, future::join_all};
-use redis::{Client, Cmd, Pipeline, RedisResult, aio::MultiplexedConnection};
+use redis::{Client, Cmd, InfoDict, Pipeline, RedisResult, aio::MultiplexedConnection};
 
 use super::{Answer, Link, Servers, failure, primary_info, replicas_in_step, standalone, url::Dialer};
 
@@ -24,7 +25,22 @@ type Address = (String, u16);
 #[derive(Clone)]
 struct Primary {
     address: Address,
+    /// How many replicas keep up, and how many there are.
     replicas: u32,
+    promotable: u32,
+    /// As they were before the Sentinels last vouched for it.
+    departures: Departures,
+}
+
+/// How many links to replicas one run of a server has lost. Each promotion adds one.
+#[derive(Clone, PartialEq)]
+struct Departures(Option<String>, i64);
+
+impl Departures {
+    fn of(info: &InfoDict) -> Self {
+        let count = |name| info.get::<i64>(name).unwrap_or(0);
+        Self(info.get("run_id"), count("sync_full") + count("sync_partial_ok") - count("connected_slaves"))
+    }
 }
 
 /// What all of a replica's connections know, so that none stays with a primary that another has seen replaced.
@@ -65,18 +81,18 @@ impl Sentinels {
     }
 
     async fn find_primary(&self) -> RedisResult<Primary> {
-        let address = self.settled_address().await?;
-        let replicas = replicas_in_step(&primary_info(&self.dial(&address).await?, "").await?);
+        let (address, listed) = self.settled_view().await?;
+        let info = primary_info(&self.dial(&address).await?, "").await?;
         // A replica that has gone since the Sentinels were asked may have been promoted.
-        let has_lost_one = self.known.get().as_ref().is_none_or(|known| replicas < known.replicas);
-        if has_lost_one && self.settled_address().await? != address {
+        if self.settled_view().await?.0 != address {
             return Err(failure("a failover is under way"));
         }
-        Ok(Primary { address, replicas })
+        let promotable = listed.max(info.get("connected_slaves").unwrap_or(0));
+        Ok(Primary { address, replicas: replicas_in_step(&info), promotable, departures: Departures::of(&info) })
     }
 
-    /// The address in the newest configuration that any Sentinel has.
-    async fn settled_address(&self) -> RedisResult<Address> {
+    /// The address in the newest configuration that any Sentinel has, and the most replicas that any lists.
+    async fn settled_view(&self) -> RedisResult<(Address, u32)> {
         let answers = join_all(self.sentinels.iter().map(|sentinel| self.ask(sentinel))).await;
         let views: Vec<_> = answers.iter().flatten().collect();
         if let Some(cause) = answers.iter().find_map(|answer| answer.as_ref().err())
@@ -104,7 +120,8 @@ impl Sentinels {
                 .all(|view| !is_changing(view) || view.get("failover-state").is_some_and(|it| it == "reconf_slaves"))
         });
         let address = settled.and_then(|view| Some((view.get("ip")?.clone(), view.get("port")?.parse().ok()?)));
-        address.ok_or_else(|| failure("a failover is under way"))
+        let listed = views.iter().filter_map(|view| view.get("num-slaves")?.parse().ok()).max();
+        Ok((address.ok_or_else(|| failure("a failover is under way"))?, listed.unwrap_or(0)))
     }
 
     async fn ask(&self, sentinel: &Client) -> RedisResult<HashMap<String, String>> {
@@ -143,6 +160,18 @@ struct ToPrimary {
     known: Known,
 }
 
+impl ToPrimary {
+    /// Whether what is on `copies` replicas is on any that could have been promoted.
+    fn check(&self, copies: u32, info: &InfoDict) -> RedisResult<()> {
+        self.note_replicas(replicas_in_step(info));
+        let is_safe = self.known.get().as_ref().is_some_and(|known| {
+            let has_kept_all = known.departures == Departures::of(info);
+            known.address == self.address && copies >= known.replicas && (copies >= known.promotable || has_kept_all)
+        });
+        is_safe.ok_or_else(|| failure("a failover may be under way"))
+    }
+}
+
 impl Link for ToPrimary {
     fn query<'a>(&'a self, command: &'a Cmd) -> Answer<'a> {
         self.connection.query(command)
@@ -159,10 +188,15 @@ impl Link for ToPrimary {
     /// A primary that has been replaced has lost the replica that was promoted.
     fn check_primary(&self) -> Answer<'_, ()> {
         async {
-            let has_all = replicas_in_step(&primary_info(self, "").await?) >= self.replicas_needed();
-            has_all.ok_or_else(|| failure("a failover may be under way"))
+            let info = primary_info(self, "").await?;
+            self.check(replicas_in_step(&info), &info)
         }
         .boxed()
+    }
+
+    fn check_copies(&self, copies: u32) -> Answer<'_, ()> {
+        let is_on_all = self.known.get().as_ref().is_some_and(|known| copies >= known.promotable);
+        async move { if is_on_all { Ok(()) } else { self.check(copies, &primary_info(self, "").await?) } }.boxed()
     }
 
     fn replicas_needed(&self) -> u32 {
