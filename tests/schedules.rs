@@ -183,6 +183,23 @@ async fn a_failed_run_or_one_that_waits_for_its_retry_blocks_no_later_one() {
 }
 
 #[tokio::test]
+async fn a_wheel_that_is_set_back_by_hand_does_not_repeat_a_run_that_is_under_way() {
+    let (cluster, mut scheduler, worker) = Cluster::ready().await;
+    scheduler
+        .put("job", json!({ "handler": "work", "every": "1s", "overlap": "allow", "params": { "hold": true } }))
+        .await;
+    let first = worker.started(1).await.remove(0);
+    scheduler.process.stop().await;
+    let wheel = format!("tickwheel:{{{}}}:wheel", "job".parse::<Name>().unwrap().partition(16));
+    cluster.redis.ask::<()>(&["ZADD", &wheel, &first.scheduled_at.0.to_string(), "job"]).await;
+    let scheduler = cluster.scheduler(&[]).await;
+    worker.reaches("job", Timestamp::now()).await;
+    worker.release();
+    assert_eq!(scheduler.ended(first.run).await.state, RunState::Succeeded);
+    assert_eq!(worker.starts().iter().filter(|start| start.run == first.run).count(), 1);
+}
+
+#[tokio::test]
 async fn schedules_resume_after_an_outage_of_years() {
     let (cluster, mut scheduler, worker) = Cluster::ready().await;
     scheduler

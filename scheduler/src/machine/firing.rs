@@ -166,7 +166,14 @@ impl Machine {
         progress.made += u64::from(schedule.count.is_some());
         progress.awaits = schedule.fixed_delay().map(|_| run.id);
         progress.move_to(schedule, schedule.next(due));
-        self.open_run(key, run);
+        if !self.has_fired(&run) {
+            self.open_run(key, run);
+        }
+    }
+
+    /// A due time comes again if the wheel is set back by hand, and its run may still be open.
+    fn has_fired(&self, run: &Run) -> bool {
+        self.runs.contains_key(&run.id)
     }
 
     /// Why a due time that was to start at `start` makes no run, and the time up to which later ones make none either.
@@ -224,6 +231,8 @@ impl Machine {
             None => schedule.next(last),
         };
         entry.progress[index].move_to(schedule, next);
-        self.record_unrun(key, Run { count, until: (last > first).then_some(last), ..run }, state, why);
+        if !self.has_fired(&run) {
+            self.record_unrun(key, Run { count, until: (last > first).then_some(last), ..run }, state, why);
+        }
     }
 }
