@@ -3,7 +3,7 @@
 //! During a failover the old primary may still take writes, and a replica that was not promoted may still copy them. So
 //! a write must reach every replica that keeps up, and that number is lowered only when most Sentinels say that no
 //! failover is under way. While it is lower, a missing replica could come back and be promoted unseen, so each write also
-//! checks that none has left the primary since. The crate's own client believes the first Sentinel that answers.
+//! checks that none has joined or left the primary since. The crate's own client believes the first Sentinel that answers.
 
 use std::{
     collections::HashMap,
@@ -28,18 +28,17 @@ struct Primary {
     /// How many replicas keep up, and how many there are.
     replicas: u32,
     promotable: u32,
-    /// As they were before the Sentinels last vouched for it.
-    departures: Departures,
+    /// As it was before the Sentinels last vouched for it.
+    company: Company,
 }
 
-/// How many links to replicas one run of a server has lost. Each promotion adds one.
+/// It changes whenever a replica joins a server or leaves it, as one that is promoted does.
 #[derive(Clone, PartialEq)]
-struct Departures(Option<String>, i64);
+struct Company([Option<String>; 4]);
 
-impl Departures {
+impl Company {
     fn of(info: &InfoDict) -> Self {
-        let count = |name| info.get::<i64>(name).unwrap_or(0);
-        Self(info.get("run_id"), count("sync_full") + count("sync_partial_ok") - count("connected_slaves"))
+        Self(["run_id", "sync_full", "sync_partial_ok", "connected_slaves"].map(|name| info.get(name)))
     }
 }
 
@@ -88,7 +87,7 @@ impl Sentinels {
             return Err(failure("a failover is under way"));
         }
         let promotable = listed.max(info.get("connected_slaves").unwrap_or(0));
-        Ok(Primary { address, replicas: replicas_in_step(&info), promotable, departures: Departures::of(&info) })
+        Ok(Primary { address, replicas: replicas_in_step(&info), promotable, company: Company::of(&info) })
     }
 
     /// The address in the newest configuration that any Sentinel has, and the most replicas that any lists.
@@ -165,8 +164,8 @@ impl ToPrimary {
     fn check(&self, copies: u32, info: &InfoDict) -> RedisResult<()> {
         self.note_replicas(replicas_in_step(info));
         let is_safe = self.known.get().as_ref().is_some_and(|known| {
-            let has_kept_all = known.departures == Departures::of(info);
-            known.address == self.address && copies >= known.replicas && (copies >= known.promotable || has_kept_all)
+            let is_unchanged = known.company == Company::of(info);
+            known.address == self.address && copies >= known.replicas && (copies >= known.promotable || is_unchanged)
         });
         is_safe.ok_or_else(|| failure("a failover may be under way"))
     }
