@@ -16,7 +16,7 @@ async fn each_run_triggers_its_children_exactly_once_while_schedulers_are_killed
     schedulers[0]
         .put("pay", json!({ "handler": "work", "on_success": ["ship", "thank"], "on_failure": "alert" }))
         .await;
-    let timers = (0..600).map(|index| json!({ "key": index.to_string(), "in": "0s", "params": { "fail": u32::from(index % 3 == 0), "sleep_ms": 10 } }));
+    let timers = (0..600).map(|index| json!({ "key": index.to_string(), "in": "0s", "params": { "fail": if index % 3 == 0 { u32::MAX } else { 0 }, "sleep_ms": 10 } }));
     schedulers[0].call::<Value>(Method::POST, "jobs/pay/timers", timers.collect()).await;
     for starts in [200, 800] {
         worker.started(starts).await;

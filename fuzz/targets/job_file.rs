@@ -32,7 +32,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         assert_eq!(Job::from_json(job.source().as_bytes()).unwrap().source(), job.source());
         if let Ok(exported) = job_file::to_toml("jobs", &name, &job.source()) {
             let [before, after] = [job.source(), read(exported.as_bytes()).unwrap().jobs[0].1.source()]
-                .map(|json| serde_json::from_str::<serde_json::Value>(json).ok());
+                .map(|json| serde_json::from_str::<serde_json::Value>(&json).ok());
             assert_eq!(before, after);
         }
         for schedule in job.schedules.iter() {
