@@ -72,7 +72,7 @@ async fn run_with_faults(set_up: SetUp) {
         ledger.attempts = journal::read(&door.journal);
         ledger.take_in_failures(failed);
         ledger.check_safety().unwrap_or_else(|broken| panic!("seed {seed}: {broken}\n{}", mischief.log.join("\n")));
-        ledger.check_completion()?;
+        ledger.check_completion().map_err(|lost| format!("{lost}; open: {open:#?}; {:?}", status.refused))?;
         (open.is_empty() && status.problems.is_empty()).ok_or(format!("{:?} {open:#?}", status.problems))
     };
     while let Err(unfinished) = healed().await {

@@ -176,6 +176,11 @@ impl Redis {
                 let info: String = self.try_ask(&self.nodes[index], &["INFO", "replication"]).await.ok()?;
                 copies += info.matches("state=online").count();
             }
+            // Valkey's primary calls a replica online a second before that has loaded its copy.
+            for node in &self.nodes {
+                let info: String = self.try_ask(node, &["INFO", "replication"]).await.ok()?;
+                is_agreed &= !info.contains("master_link_status:down");
+            }
             for node in self.nodes.iter().filter(|_| self.set_up.redis == RedisKind::Cluster) {
                 let state: String = self.try_ask(node, &["CLUSTER", "INFO"]).await.ok()?;
                 let view: String = self.try_ask(node, &["CLUSTER", "NODES"]).await.ok()?;

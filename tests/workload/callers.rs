@@ -82,7 +82,7 @@ impl<D: Door> Caller<'_, D> {
     fn order(&mut self, job: &str, not_before: Timestamp) -> Params {
         let orders = &mut self.door.ledger().borrow_mut().orders;
         let order = orders.len() as u64 + 1;
-        orders.insert(order, Order { job: job.to_owned(), fate: Fate::AtMostOnce, not_before });
+        orders.insert(order, Order { job: job.to_owned(), fate: Fate::AtMostOnce, not_before, answer: None });
         Params { order, tenant: self.random.random_range(0..3) }
     }
 
@@ -113,6 +113,8 @@ impl<D: Door> Caller<'_, D> {
                 None => self.door.ask(job, ask.clone()).await,
             };
             let Some(first) = answer else { continue };
+            let story = format!("{ask:?} gave {first:?} at {}", self.door.now());
+            self.door.ledger().borrow_mut().orders.get_mut(&params.order).unwrap().answer = Some(story);
             self.count_on(params, Fate::Once);
             if key.is_some() && self.random.random_bool(0.2) {
                 self.dawdle().await;

@@ -139,6 +139,8 @@ pub struct Order {
     pub job: String,
     pub fate: Fate,
     pub not_before: Timestamp,
+    /// How a trigger was confirmed, for the report of its loss.
+    pub answer: Option<String>,
 }
 
 /// All that was noted outside tickwheel, on a clock that never steps.
