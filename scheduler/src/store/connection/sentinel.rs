@@ -32,6 +32,16 @@ struct Primary {
     company: Company,
 }
 
+/// What the Sentinels say together.
+struct View {
+    /// In the newest configuration that any has.
+    address: Address,
+    /// The most replicas that any lists.
+    listed: u32,
+    /// One of them cannot reach that address.
+    is_doubted: bool,
+}
+
 /// It changes whenever a replica joins a server or leaves it, as one that is promoted does.
 #[derive(Clone, PartialEq)]
 struct Company([Option<String>; 4]);
@@ -80,18 +90,24 @@ impl Sentinels {
     }
 
     async fn find_primary(&self) -> RedisResult<Primary> {
-        let (address, listed) = self.settled_view().await?;
+        let View { address, listed, .. } = self.settled_view().await?;
         let info = primary_info(&self.dial(&address).await?, "").await?;
+        let (replicas, promotable) = (replicas_in_step(&info), listed.max(info.get("connected_slaves").unwrap_or(0)));
         // A replica that has gone since the Sentinels were asked may have been promoted.
-        if self.settled_view().await?.0 != address {
+        let later = self.settled_view().await?;
+        if later.address != address {
             return Err(failure("a failover is under way"));
         }
-        let promotable = listed.max(info.get("connected_slaves").unwrap_or(0));
-        Ok(Primary { address, replicas: replicas_in_step(&info), promotable, company: Company::of(&info) })
+        // A primary that has just restarted may yet be replaced by a replica that has not come back to it.
+        if replicas < promotable && later.is_doubted {
+            return Err(failure(
+                "a replica is missing and a Sentinel cannot reach the primary, so a failover may begin",
+            ));
+        }
+        Ok(Primary { address, replicas, promotable, company: Company::of(&info) })
     }
 
-    /// The address in the newest configuration that any Sentinel has, and the most replicas that any lists.
-    async fn settled_view(&self) -> RedisResult<(Address, u32)> {
+    async fn settled_view(&self) -> RedisResult<View> {
         let answers = join_all(self.sentinels.iter().map(|sentinel| self.ask(sentinel))).await;
         let views: Vec<_> = answers.iter().flatten().collect();
         if let Some(cause) = answers.iter().find_map(|answer| answer.as_ref().err())
@@ -120,7 +136,12 @@ impl Sentinels {
         });
         let address = settled.and_then(|view| Some((view.get("ip")?.clone(), view.get("port")?.parse().ok()?)));
         let listed = views.iter().filter_map(|view| view.get("num-slaves")?.parse().ok()).max();
-        Ok((address.ok_or_else(|| failure("a failover is under way"))?, listed.unwrap_or(0)))
+        let address = address.ok_or_else(|| failure("a failover is under way"))?;
+        let is_doubted = views.iter().any(|view| {
+            let doubts = |flags: &String| flags.contains("_down") || flags.contains("disconnected");
+            Some(epoch(view)) == newest && view.get("flags").is_some_and(doubts)
+        });
+        Ok(View { address, listed: listed.unwrap_or(0), is_doubted })
     }
 
     async fn ask(&self, sentinel: &Client) -> RedisResult<HashMap<String, String>> {
