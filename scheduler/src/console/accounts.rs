@@ -1,7 +1,7 @@
 //! Users, tokens, the audit trail, and one's own account.
 
 use axum::response::{IntoResponse, Response};
-use maud::{Markup, html};
+use maud::{Html, html};
 use tickwheel_common::{
     Name,
     api::{Account, AuditQuery, Deed, Role, Scope, Target, TokenRequest, UserRequest},
@@ -29,11 +29,11 @@ fn scope_of(fields: &Fields) -> Result<Scope> {
     Ok(Scope(Some(names).filter(|names| !names.is_empty())))
 }
 
-fn scope(ui: &Ui, scope: &Scope) -> Markup {
+fn scope(ui: &Ui, scope: &Scope) -> Html {
     html! { @if scope.is_limited() { (groups(&scope.groups())) } @else { (ui.t("all", "全部")) } }
 }
 
-fn rights(ui: &Ui, account: Option<&Account>) -> Markup {
+fn rights(ui: &Ui, account: Option<&Account>) -> Html {
     let names = account.map_or(&ui.caller.actor.scope, |it| &it.groups).groups();
     html! {
         (choice(ui, ui.t("Role", "角色"), "role", account.map_or("", |it| it.role.as_str()), None, &Role::ALL.map(Role::as_str)))
@@ -41,12 +41,12 @@ fn rights(ui: &Ui, account: Option<&Account>) -> Markup {
     }
 }
 
-fn password(label: &str, name: &str, purpose: &str) -> Markup {
+fn password(label: &str, name: &str, purpose: &str) -> Html {
     html! { label { span { (label) } input type="password" name=(name) autocomplete=(purpose); } }
 }
 
 /// The page of users or of tokens, with `above` over the list.
-async fn accounts(ui: &Ui, kind: Target, above: Markup) -> Result<Page> {
+async fn accounts(ui: &Ui, kind: Target, above: Html) -> Result<Page> {
     let (all, is_users, path) = (ui.caller.accounts(kind).await?, kind == Target::User, format!("/{kind}s"));
     let title = if is_users { ui.t("Users", "用户") } else { ui.t("Tokens", "令牌") };
     let remove = if is_users { ui.t("Delete", "删除") } else { ui.t("Revoke", "吊销") };

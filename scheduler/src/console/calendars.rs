@@ -1,7 +1,7 @@
 //! Calendars.
 
 use axum::response::{IntoResponse, Response};
-use maud::{Markup, html};
+use maud::{Html, html};
 use tickwheel_common::{api::Role, input::from_json};
 
 use super::{
@@ -17,7 +17,7 @@ use crate::api::{
 
 const EXAMPLE: &str = r#"{"exclude": {"weekdays": ["sat", "sun"], "yearly": ["12-25"]}}"#;
 
-fn definition(ui: &Ui, json: &str) -> Markup {
+fn definition(ui: &Ui, json: &str) -> Html {
     html! {
         label { span { (ui.t("Definition, as JSON", "定义（JSON）")) } textarea name="definition" rows=(json.lines().count().clamp(3, 20)) placeholder=(EXAMPLE) spellcheck="false" { (json) } }
     }

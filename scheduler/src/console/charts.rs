@@ -1,17 +1,12 @@
 //! Bar charts over time.
 
-use maud::{Markup, html};
+use maud::{Html, html};
 use tickwheel_common::Timestamp;
 
 use super::widgets::number;
 
 /// Each series is a class for its colour and a label. Each column has its start, and a value for each series.
-pub(super) fn bars(
-    series: &[(&str, String)],
-    columns: &[(Timestamp, Vec<u64>)],
-    by_day: bool,
-    if_empty: &str,
-) -> Markup {
+pub(super) fn bars(series: &[(&str, String)], columns: &[(Timestamp, Vec<u64>)], by_day: bool, if_empty: &str) -> Html {
     let highest = columns.iter().map(|(_, values)| values.iter().sum::<u64>()).max().unwrap_or(0);
     let height = |value: u64| if value == 0 { 0.0 } else { (value as f64 * 100.0 / highest as f64).max(1.5) };
     let total = |index: usize| columns.iter().map(|(_, values)| values[index]).sum::<u64>();

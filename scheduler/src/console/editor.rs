@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use axum::response::{Html, IntoResponse, Response};
-use maud::{Markup, html};
+use axum::response::{IntoResponse, Response};
+use maud::{Html, html};
 use serde_json::value::{RawValue, to_raw_value};
 use tickwheel_common::{
     Name,
@@ -162,17 +162,12 @@ fn placed(fault: &Invalid) -> (&str, String) {
     (place, if fault.field == place { fault.message.clone() } else { fault.to_string() })
 }
 
-fn fault_at(name: &str, fault: Option<&Invalid>) -> Markup {
+fn fault_at(name: &str, fault: Option<&Invalid>) -> Html {
     let words = fault.map(placed).filter(|(place, _)| *place == name).map(|(_, words)| words);
     html! { small.fault id={ "fault-" (name) } aria-live="polite" { (words.unwrap_or_default()) } }
 }
 
-fn field(
-    ui: &Ui,
-    &(name, kind, english, chinese, example): &Field,
-    values: &Fields,
-    fault: Option<&Invalid>,
-) -> Markup {
+fn field(ui: &Ui, &(name, kind, english, chinese, example): &Field, values: &Fields, fault: Option<&Invalid>) -> Html {
     let (value, described) = (values.text(name), format!("fault-{name}"));
     let suggestions = if let Kind::Among(words) = kind { words } else { &[] };
     html! {
@@ -191,7 +186,7 @@ fn field(
 }
 
 /// The next times, or what is wrong.
-async fn foresee(ui: &Ui, values: &Fields) -> Result<std::result::Result<Markup, Invalid>> {
+async fn foresee(ui: &Ui, values: &Fields) -> Result<std::result::Result<Html, Invalid>> {
     // The times can be shown before the job has anything to do.
     let has_action = ["shell", "handler", "http"].iter().any(|name| !values.text(name).trim().is_empty())
         || values.text(OTHERS).contains("steps");
@@ -268,11 +263,11 @@ pub(super) async fn existing(ui: Ui, Path(name): Path<Name>) -> Result<Page> {
 }
 
 /// For the script, which puts each part in the place of the one with its id.
-pub(super) async fn preview(Posted(ui, values): Posted) -> Result<Html<String>> {
+pub(super) async fn preview(Posted(ui, values): Posted) -> Result<axum::response::Html<String>> {
     ui.caller.require(Role::Editor)?;
     let foreseen = foresee(&ui, &values).await?;
     let faults = html! { @for name in all_fields().map(|field| field.0).chain([""]) { (fault_at(name, foreseen.as_ref().err())) } };
-    Ok(Html(html! { div #preview { (foreseen.unwrap_or_default()) } (faults) }.into_string()))
+    Ok(axum::response::Html(html! { div #preview { (foreseen.unwrap_or_default()) } (faults) }.into_string()))
 }
 
 pub(super) async fn save(Posted(ui, values): Posted) -> Result<Response> {

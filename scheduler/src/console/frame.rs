@@ -8,12 +8,12 @@ use axum::{
     http::{HeaderMap, HeaderValue, Method, StatusCode, header, request::Parts},
     middleware::Next,
     response::{
-        AppendHeaders, Html, IntoResponse, Redirect, Response, Sse,
+        AppendHeaders, IntoResponse, Redirect, Response, Sse,
         sse::{Event, KeepAlive},
     },
 };
 use futures_util::{StreamExt, stream};
-use maud::Markup;
+use maud::Html;
 use tickwheel_common::{Span, api::Via};
 
 use super::{
@@ -33,7 +33,7 @@ pub(super) const LAST_EVENT_ID: &str = "last-event-id";
 #[derive(Clone)]
 pub(super) struct Page {
     pub title: String,
-    pub body: Markup,
+    pub body: Html,
     pub status: StatusCode,
     /// How often an open page is made again.
     pub pace: Duration,
@@ -42,7 +42,7 @@ pub(super) struct Page {
 }
 
 impl Page {
-    pub fn new(title: impl ToString, body: Markup) -> Self {
+    pub fn new(title: impl ToString, body: Html) -> Self {
         Self { title: title.to_string(), body, status: StatusCode::OK, pace: Duration::from_secs(2), next: None }
     }
 }
@@ -100,7 +100,8 @@ pub(super) async fn serve(State(app): State<App>, request: Request, next: Next) 
             return Redirect::to(&format!("/sign-in{back}")).into_response();
         }
         Err(error) => {
-            return (error.status, Html(layout::bare(&visit, layout::error(&visit, &error).body))).into_response();
+            return (error.status, axum::response::Html(layout::bare(&visit, layout::error(&visit, &error).body)))
+                .into_response();
         }
     };
     if is_get && parts.headers.get(header::ACCEPT).is_some_and(|kinds| kinds == "text/event-stream") {
@@ -111,7 +112,7 @@ pub(super) async fn serve(State(app): State<App>, request: Request, next: Next) 
     let Some(page) = response.extensions_mut().remove::<Page>().or(failure) else { return response };
     let note = visit.cookie(NOTE);
     let forget_note = AppendHeaders(note.as_ref().map(|_| visit.set_cookie(NOTE, "", Span(0))));
-    (page.status, forget_note, Html(layout::whole(&ui, &page, note))).into_response()
+    (page.status, forget_note, axum::response::Html(layout::whole(&ui, &page, note))).into_response()
 }
 
 /// Makes a page again and again, and sends it when it has changed. Each round checks the session and its rights afresh.

@@ -1,6 +1,6 @@
 //! One job, and what became of one of its due times.
 
-use maud::{Markup, html};
+use maud::{Html, html};
 use tickwheel_common::{
     Json, Name,
     api::{JobView, NextQuery, Role, RunsQuery, Totals, WhyQuery},
@@ -14,7 +14,7 @@ use crate::api::{
 };
 
 /// The top of each of a job's pages.
-pub(super) async fn head(ui: &Ui, name: &Name) -> Result<(JobView, Markup)> {
+pub(super) async fn head(ui: &Ui, name: &Name) -> Result<(JobView, Html)> {
     let (job, _) = api::jobs::viewed(&ui.caller, name).await?;
     let actions = html! {
         (hidden("job", name))
@@ -48,7 +48,7 @@ pub(super) async fn head(ui: &Ui, name: &Name) -> Result<(JobView, Markup)> {
     Ok((job, head))
 }
 
-fn summary(ui: &Ui, job: &JobView) -> Markup {
+fn summary(ui: &Ui, job: &JobView) -> Html {
     let (zone, Totals { succeeded, failed, cancelled, skipped, missed }) = (job.definition.shown_zone(), job.totals);
     let totals = RunState::ENDINGS
         .into_iter()

@@ -2,7 +2,7 @@
 
 use axum::response::Response;
 use futures_util::{StreamExt, stream};
-use maud::{Markup, html};
+use maud::{Html, html};
 use tickwheel_common::{
     Name,
     api::{BackfillRequest, DeleteQuery, JobView, JobsQuery, RetryRequest, Role, TriggerRequest},
@@ -28,7 +28,7 @@ const PAGE: usize = 50;
 const SEARCHED_WHOLE: u64 = 50_000;
 const AT_ONCE: usize = 16;
 
-pub(super) fn schedules(job: &Job) -> Markup {
+pub(super) fn schedules(job: &Job) -> Html {
     html! { @for schedule in job.schedules.iter().take(3) { code { (schedule.rule) } " " } @if job.schedules.len() > 3 { "…" } }
 }
 
@@ -53,7 +53,7 @@ async fn found(ui: &Ui) -> Result<Vec<JobView>> {
     Ok(api::jobs::list(ui.api(), Query(query)).await?.0)
 }
 
-pub(super) fn run_now(ui: &Ui, own_params: &str) -> Markup {
+pub(super) fn run_now(ui: &Ui, own_params: &str) -> Html {
     let inside = html! {
         label { span { (ui.t("Params as JSON, if not the job's own", "JSON 参数（留空则用任务自身的参数）")) } textarea name="params" rows="4" placeholder=(own_params) {} }
         button.primary name="do" value="trigger" { (ui.t("Run", "运行")) }
@@ -61,7 +61,7 @@ pub(super) fn run_now(ui: &Ui, own_params: &str) -> Markup {
     drawer(ui.t("Run now", "立即运行"), inside)
 }
 
-pub(super) fn backfill(ui: &Ui) -> Markup {
+pub(super) fn backfill(ui: &Ui) -> Html {
     let inside = html! {
         (input(ui.t("From, in the job's zone", "开始时间（任务时区）"), "from", "", "2027-03-01"))
         (input(ui.t("To", "结束时间"), "to", "", "2027-03-07 12:00"))
@@ -70,7 +70,7 @@ pub(super) fn backfill(ui: &Ui) -> Markup {
     drawer(ui.t("Backfill", "补跑"), inside)
 }
 
-pub(super) fn delete(ui: &Ui) -> Markup {
+pub(super) fn delete(ui: &Ui) -> Html {
     let inside = html! {
         label.check { input type="checkbox" name="force"; (ui.t("Force: cancel pending timers too", "强制：同时取消待触发的定时器")) }
         (danger(ui.t("Delete for good", "永久删除"), "delete", ui.t("Delete, and cancel the queued runs?", "确定删除并取消排队中的运行？")))

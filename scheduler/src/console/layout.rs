@@ -1,6 +1,6 @@
 //! The document around a page.
 
-use maud::{DOCTYPE, Markup, html};
+use maud::{DOCTYPE, Html, html};
 use tickwheel_common::api::Role;
 
 use super::{
@@ -11,7 +11,7 @@ use super::{
 };
 use crate::api::ApiError;
 
-fn document(visit: &Visit, title: &str, body: Markup) -> String {
+fn document(visit: &Visit, title: &str, body: Html) -> String {
     let page = html! {
         (DOCTYPE)
         html lang=(visit.language.tag()) data-theme=[visit.cookie(THEME)] {
@@ -29,11 +29,11 @@ fn document(visit: &Visit, title: &str, body: Markup) -> String {
     page.into_string()
 }
 
-fn brand() -> Markup {
+fn brand() -> Html {
     html! { a.brand href="/" { img src="/assets/icon.svg" alt="" width="24" height="24"; "tickwheel" } }
 }
 
-fn preferences(visit: &Visit) -> Markup {
+fn preferences(visit: &Visit) -> Html {
     let link = |name, value| format!("/preferences{}", Fields::default().with(&[(name, value), ("back", &visit.here)]));
     html! {
         p.preferences {
@@ -45,7 +45,7 @@ fn preferences(visit: &Visit) -> Markup {
 }
 
 /// For someone who has not signed in.
-pub(super) fn bare(visit: &Visit, body: Markup) -> String {
+pub(super) fn bare(visit: &Visit, body: Html) -> String {
     document(visit, visit.t("Sign in", "登录"), html! { main.door { (brand()) (body) (preferences(visit)) } })
 }
 

@@ -1,6 +1,6 @@
 //! The first page: what needs attention, how runs have gone, what is coming, and the health of the servers.
 
-use maud::{Markup, html};
+use maud::{Html, html};
 use tickwheel_common::{
     Name, Span, Timestamp,
     api::{Condition, JobsQuery, RunsQuery, Status, StatusQuery},
@@ -51,7 +51,7 @@ pub(super) async fn page(ui: Ui) -> Result<Page> {
     Ok(Page::new(title, body))
 }
 
-fn figures(ui: &Ui, status: &Status) -> Markup {
+fn figures(ui: &Ui, status: &Status) -> Html {
     let all = [
         ("/jobs", ui.t("Jobs", "任务"), status.jobs),
         ("/runs?state=running", ui.t("Running", "运行中"), status.running),
@@ -62,7 +62,7 @@ fn figures(ui: &Ui, status: &Status) -> Markup {
     html! { div.figures { @for (href, label, count) in all { a href=(href) { b { (number(count)) } (label) } } } }
 }
 
-async fn failing(ui: &Ui) -> Result<Vec<Markup>> {
+async fn failing(ui: &Ui) -> Result<Vec<Html>> {
     let query = JobsQuery { only: Some(Condition::Failing), limit: Some(SHOWN_OF_A_KIND + 1), ..JobsQuery::default() };
     let (jobs, mut rows) = (api::jobs::list(ui.api(), Query(query)).await?.0, Vec::new());
     for job in jobs.iter().take(SHOWN_OF_A_KIND) {
@@ -77,11 +77,11 @@ async fn failing(ui: &Ui) -> Result<Vec<Markup>> {
     Ok(rows.into_iter().chain((jobs.len() > SHOWN_OF_A_KIND).then_some(more)).collect())
 }
 
-fn row(ui: &Ui, word: &str, job: &Name, why: Markup, since: Markup) -> Markup {
+fn row(ui: &Ui, word: &str, job: &Name, why: Html, since: Html) -> Html {
     html! { td { (badge(ui, word)) } td { (job_link(job)) } td.text { (why) } td { (since) } }
 }
 
-async fn attention(ui: &Ui) -> Result<Markup> {
+async fn attention(ui: &Ui) -> Result<Html> {
     // More are looked at for someone who may see few of them.
     let (caller, most) = (&ui.caller, LOOKED_AT_A_PARTITION * if ui.caller.sees(&[]) { 1 } else { 8 });
     let (blocked, overdue, silent) = tokio::try_join!(
@@ -109,7 +109,7 @@ async fn attention(ui: &Ui) -> Result<Markup> {
     Ok(table(ui, &headings, rows, ui.t("Nothing is failing, overdue or blocked.", "没有失败、逾期或受阻的任务。")))
 }
 
-async fn history(ui: &Ui, period: Period) -> Result<Markup> {
+async fn history(ui: &Ui, period: Period) -> Result<Html> {
     let tallies = ui.caller.tallies(period, &ui.caller.actor.scope).await?;
     let (split, by_day, none) =
         (RunState::ENDINGS.len(), period != Period::Minute, ui.t("No runs in this time.", "这段时间没有运行记录。"));
@@ -134,7 +134,7 @@ async fn history(ui: &Ui, period: Period) -> Result<Markup> {
 }
 
 /// The due times of each minute, before calendars. With many jobs it is scaled up from a sample.
-async fn load(ui: &Ui) -> Result<Markup> {
+async fn load(ui: &Ui) -> Result<Html> {
     let (now, minutes) = (ui.now(), 60);
     let start_of = |minute: usize| Timestamp((now.0 / MINUTE.0 + minute as i64) * MINUTE.0);
     let (total, sample) = ui.caller.store.sample_of_due(start_of(minutes), LOAD_SAMPLE).await?;
@@ -168,7 +168,7 @@ async fn load(ui: &Ui) -> Result<Markup> {
     ))
 }
 
-fn health(ui: &Ui, status: &Status) -> Markup {
+fn health(ui: &Ui, status: &Status) -> Html {
     let (health, config) = (ui.caller.commander.engine.health.borrow().clone(), &ui.caller.config);
     let row = |name: &str, is_well: bool, detail: String| {
         html! { td { (name) } td { (badge(ui, if is_well { "ready" } else { "down" })) } td.text { (detail) } }

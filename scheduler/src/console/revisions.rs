@@ -1,7 +1,7 @@
 //! The definitions that a job has had.
 
 use axum::response::Response;
-use maud::{Markup, html};
+use maud::{Html, html};
 use similar::{ChangeTag, TextDiff};
 use tickwheel_common::{
     Name,
@@ -26,7 +26,7 @@ fn lines(revision: &Revision) -> String {
     pretty(&revision.definition.source()).replace("\\n", "\\n\n    ") + "\n"
 }
 
-fn difference(before: Option<&Revision>, after: &Revision) -> Markup {
+fn difference(before: Option<&Revision>, after: &Revision) -> Html {
     let (before, after) = (lines(before.unwrap_or(after)), lines(after));
     let diff = TextDiff::configure().timeout(std::time::Duration::from_millis(200)).diff_lines(&before, &after);
     html! { pre.diff { @for change in diff.iter_all_changes() { @match change.tag() {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use axum::http::HeaderMap;
-use maud::{Markup, html};
+use maud::{Html, html};
 use tickwheel_common::{
     api::{LogsQuery, Role, RunQuery},
     job::Job,
@@ -33,7 +33,7 @@ async fn definition(ui: &Ui, run: &Run) -> Option<Job> {
     all.iter().find(|it| it.revision == run.revision).or(all.first()).map(|it| it.definition.clone())
 }
 
-fn summary(ui: &Ui, run: &Run, zone: Zone) -> Markup {
+fn summary(ui: &Ui, run: &Run, zone: Zone) -> Html {
     let (first, text) = (run.attempts.first(), |text: &dyn std::fmt::Display| html! { (text) });
     facts([
         (ui.t("State", "状态"), Some(badge(ui, run.state))),
@@ -97,7 +97,7 @@ pub(super) async fn page(ui: Ui, Path(id): Path<RunId>) -> Result<Page> {
 }
 
 /// The script labels a piece when it is of another attempt than the last, and marks what was left out.
-fn piece(ui: &Ui, LogEntry { step, shard, attempt, offset, output, progress }: &LogEntry) -> Markup {
+fn piece(ui: &Ui, LogEntry { step, shard, attempt, offset, output, progress }: &LogEntry) -> Html {
     let parts = [
         step.as_ref().map(ToString::to_string),
         shard.map(|shard| format!("#{shard}")),

@@ -1,6 +1,6 @@
 //! A run's attempts on a timeline, and its steps as a graph.
 
-use maud::{Markup, html};
+use maud::{Html, html};
 use tickwheel_common::{
     Timestamp,
     job::Job,
@@ -46,7 +46,7 @@ fn rows<'a>(ui: &Ui, run: &'a Run) -> Vec<Row<'a>> {
     rows.collect()
 }
 
-pub(super) fn timeline(ui: &Ui, run: &Run) -> Markup {
+pub(super) fn timeline(ui: &Ui, run: &Run) -> Html {
     let (start, end) =
         (run.attempts.first().map_or(run.scheduled_at, |first| first.started_at), run.finished_at.unwrap_or(ui.now()));
     let place = |at: Timestamp| ((at - start).0 as f64 * 99.0 / (end - start).0.max(1) as f64).clamp(0.0, 99.0);
@@ -73,7 +73,7 @@ pub(super) fn timeline(ui: &Ui, run: &Run) -> Markup {
 }
 
 /// Each step stands one column after the last of those that it follows.
-pub(super) fn graph(ui: &Ui, run: &Run, job: Option<&Job>) -> Markup {
+pub(super) fn graph(ui: &Ui, run: &Run, job: Option<&Job>) -> Html {
     let is_alike =
         |job: &&Job| job.steps.iter().map(|step| Some(&step.name)).eq(run.steps.iter().map(|step| step.name.as_ref()));
     let after = |step: usize| job.filter(is_alike).map_or(&[][..], |job| &job.steps[step].after);

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use axum::response::Response;
-use maud::{Markup, html};
+use maud::{Html, html};
 use tickwheel_common::{
     Name, Span,
     api::{Role, RunsQuery},
@@ -23,7 +23,7 @@ use crate::api::{self, Result, extract::Path};
 
 const PAGE: usize = 50;
 
-pub(super) fn list(ui: &Ui, runs: &[Run], zone: impl Fn(&Name) -> Zone, with_jobs: bool, with_ticks: bool) -> Markup {
+pub(super) fn list(ui: &Ui, runs: &[Run], zone: impl Fn(&Name) -> Zone, with_jobs: bool, with_ticks: bool) -> Html {
     let rows = runs.iter().map(|run| {
         let last = run.attempts.last();
         html! {

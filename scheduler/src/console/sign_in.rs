@@ -4,7 +4,7 @@ use axum::{
     body::Bytes,
     extract::State,
     http::{HeaderMap, StatusCode},
-    response::{AppendHeaders, Html, IntoResponse, Redirect, Response},
+    response::{AppendHeaders, IntoResponse, Redirect, Response},
 };
 use maud::html;
 use tickwheel_common::{Span, api::Via};
@@ -34,7 +34,8 @@ fn form(visit: &Visit, typed: &Fields, error: Option<ApiError>) -> Response {
             p.lead { (visit.t("With an API token, ", "持有 API 令牌时，可用 ")) code { "tickwheel console" } (visit.t(" prints a link that signs you in.", " 获取登录链接。")) }
         }
     };
-    (error.map_or(StatusCode::OK, |error| error.status), Html(layout::bare(visit, body))).into_response()
+    (error.map_or(StatusCode::OK, |error| error.status), axum::response::Html(layout::bare(visit, body)))
+        .into_response()
 }
 
 fn enter(visit: &Visit, typed: &Fields, session: Result<String>) -> Response {

@@ -1,7 +1,7 @@
 //! Finding, setting and cancelling timers.
 
 use axum::response::Response;
-use maud::{Markup, html};
+use maud::{Html, html};
 use tickwheel_common::{
     Key, Name, Span, Timestamp,
     api::{Role, TimerRequest, TimerState, TimersQuery},
@@ -24,7 +24,7 @@ use crate::{
 
 const PAGE: usize = 50;
 
-async fn jobs_with_timers(ui: &Ui) -> Result<Markup> {
+async fn jobs_with_timers(ui: &Ui) -> Result<Html> {
     let jobs = ui.caller.store.earliest_in(Table::Backlog, Timestamp(0)..=Timestamp::MAX, 16).await?;
     let rows = jobs.iter().filter_map(|job| {
         let (definition, extras) = (&job.record.as_ref()?.definition, job.state.extras());
@@ -48,7 +48,7 @@ async fn jobs_with_timers(ui: &Ui) -> Result<Markup> {
     ))
 }
 
-async fn timers_of(ui: &Ui, job: &Name) -> Result<Markup> {
+async fn timers_of(ui: &Ui, job: &Name) -> Result<Html> {
     let zone = api::jobs::viewed(&ui.caller, job).await?.0.definition.zone;
     let (after, after_key) =
         ui.query.text("after").split_once(' ').map_or((None, None), |(at, key)| (at.parse().ok(), key.parse().ok()));
