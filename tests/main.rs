@@ -15,6 +15,7 @@ mod compose;
 mod control;
 mod dev;
 mod docs;
+mod failovers;
 mod faults;
 mod imports;
 mod inputs;

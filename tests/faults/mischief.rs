@@ -16,6 +16,8 @@ use crate::{support::*, workload::Door};
 const HARMLESS: Duration = Duration::from_millis(2000);
 /// How long it takes a worker to be heard again.
 const RECOVERY: Span = Span::from_secs(4);
+/// How long it takes until writes wait for a replica of a cluster that has returned.
+const RECOUNT: Duration = Duration::from_secs(1);
 
 pub struct Mischief<'a> {
     door: &'a RealDoor,
@@ -151,6 +153,9 @@ async fn trouble_redis(mut dice: Dice<'_, '_>, redis: &mut Redis) {
             "kill a replica",
             "freeze a replica",
             "kill a Sentinel",
+            "cut off",
+            "cut off with a replica",
+            "cut a replica off",
             "lock a scheduler out",
         ],
         RedisKind::Cluster => &[
@@ -160,6 +165,8 @@ async fn trouble_redis(mut dice: Dice<'_, '_>, redis: &mut Redis) {
             "kill a replica",
             "freeze a replica",
             "move a slot",
+            "cut a replica off",
+            "promote a replica by force",
             "lock a scheduler out",
         ],
     };
@@ -182,6 +189,23 @@ async fn trouble_redis(mut dice: Dice<'_, '_>, redis: &mut Redis) {
                 redis.tell_all(&["CLIENT", "KILL", "USER", user]).await;
                 sleep(length).await;
                 redis.tell_all(&["ACL", "SETUSER", user, "on"]).await;
+            }
+            "cut off" | "cut off with a replica" | "cut a replica off" => {
+                let replica = replicas[dice.index(replicas.len())];
+                let side = match fault {
+                    "cut off" => vec![primary],
+                    "cut off with a replica" => vec![primary, replica],
+                    _ => vec![replica],
+                };
+                redis.hide_from_sentinels(&side).await;
+                redis.cut_replication(&side).await;
+                sleep(length).await;
+                redis.mend_cuts().await;
+            }
+            "promote a replica by force" => {
+                sleep(RECOUNT).await;
+                let own = redis.replicas_of(primary).await;
+                redis.promote_by_force(own[dice.index(own.len())]).await;
             }
             "kill a Sentinel" => trouble_node(&mut redis.sentinels[dice.index(3)], fault, length).await,
             "kill a replica" | "freeze a replica" => {

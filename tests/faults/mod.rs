@@ -87,7 +87,8 @@ async fn run_with_faults(set_up: SetUp) {
     let (ledger, mut fates) = (door.ledger().borrow(), BTreeMap::<String, usize>::new());
     ledger.orders.values().for_each(|order| *fates.entry(format!("{:?}", order.fate)).or_default() += 1);
     let summary = json!({
-        "redis": format!("{:?}", set_up.redis), "nats_nodes": set_up.nats_nodes, "seed": seed, "faults": mischief.counts,
+        "redis": format!("{:?}", set_up.redis), "replicas": set_up.replicas, "nats_nodes": set_up.nats_nodes,
+        "seed": seed, "faults": mischief.counts,
         "orders": fates, "due_times": 2 * (end - start).0 / 1000, "attempts": ledger.attempts.len(),
         "reruns": ledger.reruns(), "given_up": ledger.given_up(), "healed_after_s": (Timestamp::now() - end).0 / 1000,
     });
@@ -107,4 +108,9 @@ async fn on_sentinel_and_a_nats_cluster() {
 #[tokio::test]
 async fn on_redis_cluster_and_a_nats_cluster() {
     run_with_faults(SetUp::CLUSTER.with_nats_cluster()).await;
+}
+
+#[tokio::test]
+async fn on_redis_cluster_with_two_replicas_each() {
+    run_with_faults(SetUp::WIDE_CLUSTER).await;
 }

@@ -9,6 +9,7 @@ mod node;
 mod process;
 mod proxy;
 mod recorder;
+mod redis_faults;
 mod redis_servers;
 mod scripted_worker;
 mod session;

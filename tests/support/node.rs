@@ -11,15 +11,17 @@ use tickwheel_servers::{Launch, Server, free_port};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum RedisKind {
     Standalone,
-    /// A primary, two replicas and three Sentinels.
+    /// A primary, its replicas and three Sentinels.
     Sentinel,
-    /// Three primaries with a replica each.
+    /// Three primaries and their replicas.
     Cluster,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct SetUp {
     pub redis: RedisKind,
+    /// Of each Redis primary.
+    pub replicas: usize,
     pub nats_nodes: usize,
     /// Every connection needs TLS with a client certificate, and NATS a credentials file.
     pub secure: bool,
@@ -28,9 +30,11 @@ pub struct SetUp {
 }
 
 impl SetUp {
-    pub const STANDALONE: Self = Self { redis: RedisKind::Standalone, nats_nodes: 1, secure: false, failover_ms: 5000 };
-    pub const SENTINEL: Self = Self { redis: RedisKind::Sentinel, ..Self::STANDALONE };
-    pub const CLUSTER: Self = Self { redis: RedisKind::Cluster, ..Self::STANDALONE };
+    pub const STANDALONE: Self =
+        Self { redis: RedisKind::Standalone, replicas: 0, nats_nodes: 1, secure: false, failover_ms: 5000 };
+    pub const SENTINEL: Self = Self { redis: RedisKind::Sentinel, replicas: 2, ..Self::STANDALONE };
+    pub const CLUSTER: Self = Self { redis: RedisKind::Cluster, replicas: 1, ..Self::STANDALONE };
+    pub const WIDE_CLUSTER: Self = Self { replicas: 2, ..Self::CLUSTER };
 
     pub fn from_env() -> Self {
         match std::env::var("TICKWHEEL_TEST_REDIS").as_deref() {

@@ -11,7 +11,13 @@ use futures_util::future::join_all;
 use redis::{ClientTlsConfig, FromRedisValue, InfoDict, RedisResult, TlsCertificates};
 use tickwheel_servers::{Launch, random_secret};
 
-use super::{Node, RedisKind, SetUp, node::identity, project, until, until_some};
+use super::{
+    Node, RedisKind, SetUp,
+    node::identity,
+    project,
+    redis_faults::{SENTINELS, user_of_node},
+    until, until_some,
+};
 
 const SLOTS: usize = 16_384;
 const SHARDS: usize = 3;
@@ -39,8 +45,8 @@ impl Redis {
     pub fn plan(dir: &Path, set_up: SetUp) -> Self {
         let (nodes, sentinels) = match set_up.redis {
             RedisKind::Standalone => (1, 0),
-            RedisKind::Sentinel => (3, 3),
-            RedisKind::Cluster => (2 * SHARDS, 0),
+            RedisKind::Sentinel => (1 + set_up.replicas, 3),
+            RedisKind::Cluster => ((1 + set_up.replicas) * SHARDS, 0),
         };
         let node = |index| Node::plan(Launch::redis(dir.join(format!("redis-{index}"))));
         let sentinel = |index| {
@@ -69,6 +75,9 @@ impl Redis {
     fn storing(&self, index: usize) -> String {
         let (password, rules) = (&self.password, documented_rules("tickwheel"));
         let users = Self::USERS.map(|user| format!("user {user} on >{password} ~other:* {rules}\n")).concat();
+        let peers = (0..self.nodes.len()).map(user_of_node).chain([SENTINELS.to_owned()]);
+        let peers = String::from_iter(peers.map(|user| format!("user {user} on >{password} ~* &* +@all\n")));
+        let own = user_of_node(index);
         let role = match self.set_up.redis {
             RedisKind::Sentinel if index > 0 => format!("replicaof 127.0.0.1 {}", self.nodes[0].port),
             RedisKind::Cluster => format!(
@@ -78,8 +87,8 @@ impl Redis {
             _ => String::new(),
         };
         format!(
-            "save \"\"\nappendonly yes\nappendfsync no\nmasterauth {password}\nrepl-diskless-sync-delay 0\n\
-             repl-ping-replica-period 1\n{users}{role}\n"
+            "save \"\"\nappendonly yes\nappendfsync no\nmasteruser {own}\nmasterauth {password}\n\
+             repl-diskless-sync-delay 0\nrepl-ping-replica-period 1\n{users}{peers}{role}\n"
         )
     }
 
@@ -89,8 +98,8 @@ impl Redis {
         let mut lines = vec![
             format!("user tickwheel on >{password} {}", documented_rules("tickwheel-sentinel")),
             format!("sentinel myid {own:040}\nsentinel monitor main 127.0.0.1 {} 2", self.nodes[0].port),
-            format!("sentinel auth-pass main {password}\nsentinel down-after-milliseconds main {timeout}"),
-            "sentinel failover-timeout main 3000".to_owned(),
+            format!("sentinel auth-user main {SENTINELS}\nsentinel auth-pass main {password}"),
+            format!("sentinel down-after-milliseconds main {timeout}\nsentinel failover-timeout main 3000"),
         ];
         lines.extend(self.nodes[1..].iter().map(|node| format!("sentinel known-replica main 127.0.0.1 {}", node.port)));
         let others = self.sentinels.iter().enumerate().filter(|&(index, _)| index != own);
@@ -157,13 +166,13 @@ impl Redis {
                 self.tell(node, &["CLUSTER", "MEET", "127.0.0.1", &port.to_string(), &peer_port.to_string()]).await;
             }
         }
-        for (primary, replica) in self.nodes.iter().zip(&self.nodes[SHARDS..]) {
+        for (primary, replica) in self.nodes[..SHARDS].iter().cycle().zip(&self.nodes[SHARDS..]) {
             let command = ["CLUSTER", "REPLICATE", &self.id_of(primary).await];
             until("the nodes to meet", async || self.try_ask::<()>(replica, &command).await.is_ok()).await;
         }
     }
 
-    async fn id_of(&self, node: &Node) -> String {
+    pub(super) async fn id_of(&self, node: &Node) -> String {
         self.try_ask(node, &["CLUSTER", "MYID"]).await.unwrap()
     }
 
@@ -185,7 +194,7 @@ impl Redis {
                 let state: String = self.try_ask(node, &["CLUSTER", "INFO"]).await.ok()?;
                 let view: String = self.try_ask(node, &["CLUSTER", "NODES"]).await.ok()?;
                 is_agreed &= state.contains("cluster_state:ok")
-                    && view.matches("slave ").count() == SHARDS
+                    && view.matches("slave ").count() == SHARDS * self.set_up.replicas
                     && !view.contains("fail");
             }
             for sentinel in &self.sentinels {
@@ -269,40 +278,16 @@ impl Redis {
         self.tell_all(&[&["CONFIG", "SET"], settings].concat()).await;
     }
 
-    /// Has a replica take over from a primary that is well, as an operator would.
-    pub async fn fail_over(&self, primary: usize) {
-        let old = &self.nodes[primary];
-        if let Some(sentinel) = self.sentinels.first() {
-            let command = ["SENTINEL", "FAILOVER", "main"];
-            until("a replica to promote", async || self.try_ask::<()>(sentinel, &command).await.is_ok()).await;
-        } else {
-            let info: String = self.try_ask(old, &["INFO", "replication"]).await.unwrap();
-            let replica = self.nodes.iter().find(|node| info.contains(&format!("port={},", node.port))).unwrap();
-            self.tell(replica, &["CLUSTER", "FAILOVER"]).await;
-        }
-        until("the primary to step down", async || self.primaries().await.is_ok_and(|now| !now.contains(&primary)))
-            .await;
+    /// A cluster lists a replica once it has heard that it has copied something.
+    pub async fn lists_all_replicas(&self, primary: usize) -> bool {
+        let slots: redis::Value = self.try_ask(&self.nodes[primary], &["CLUSTER", "SLOTS"]).await.unwrap();
+        let slots = format!("{slots:?}");
+        self.replicas_of(primary).await.iter().all(|&node| slots.contains(&format!("int({})", self.nodes[node].port)))
     }
 
-    /// Moves the slot of a key to the next primary, one key at a time and with `pause` after each.
-    pub async fn move_slot(&self, key: &str, pause: Duration) {
-        let (from, primaries) = (self.owner_of(key).await, self.primaries().await.unwrap());
-        let to = primaries.iter().copied().find(|&index| index > from).unwrap_or(primaries[0]);
-        let (source, target) = (&self.nodes[from], &self.nodes[to]);
-        let slot = self.try_ask::<u16>(source, &["CLUSTER", "KEYSLOT", key]).await.unwrap().to_string();
-        let (source_id, target_id, port) =
-            (self.id_of(source).await, self.id_of(target).await, target.port.to_string());
-        self.tell(target, &["CLUSTER", "SETSLOT", &slot, "IMPORTING", &source_id]).await;
-        self.tell(source, &["CLUSTER", "SETSLOT", &slot, "MIGRATING", &target_id]).await;
-        let next_key = async || {
-            self.try_ask::<Vec<String>>(source, &["CLUSTER", "GETKEYSINSLOT", &slot, "1"]).await.unwrap().pop()
-        };
-        while let Some(key) = next_key().await {
-            self.tell(source, &["MIGRATE", "127.0.0.1", &port, &key, "0", "20000", "AUTH", &self.password]).await;
-            tokio::time::sleep(pause).await;
-        }
-        for index in [to, from].into_iter().chain(primaries.into_iter().filter(|index| ![to, from].contains(index))) {
-            self.tell(&self.nodes[index], &["CLUSTER", "SETSLOT", &slot, "NODE", &target_id]).await;
-        }
+    /// The indexes of the nodes that copy a primary.
+    pub async fn replicas_of(&self, primary: usize) -> Vec<usize> {
+        let info: String = self.try_ask(&self.nodes[primary], &["INFO", "replication"]).await.unwrap();
+        (0..self.nodes.len()).filter(|&index| info.contains(&format!("port={},", self.nodes[index].port))).collect()
     }
 }

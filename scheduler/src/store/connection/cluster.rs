@@ -1,22 +1,31 @@
 //! Redis Cluster.
+//!
+//! A primary that is being replaced may still take writes, and a replica that was not promoted may still copy them. So a
+//! write must reach every replica that the primary lists. It leaves out one that most primaries have agreed has failed.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures_util::{FutureExt, future::try_join_all};
 use redis::{
-    Cmd, Pipeline, RedisResult, Value,
+    Cmd, InfoDict, Pipeline, RedisResult, Value,
     cluster::{ClusterClient, ClusterClientBuilder},
     cluster_async::ClusterConnection,
-    cluster_routing::{Route, SingleNodeRoutingInfo, SlotAddr},
+    cluster_routing::{Route, SingleNodeRoutingInfo, Slot, SlotAddr},
 };
 use tokio::sync::Mutex;
 
-use super::{Answer, CONNECT_TIMEOUT, Link, RESPONSE_TIMEOUT, Servers};
+use super::{Answer, CONNECT_TIMEOUT, Link, RESPONSE_TIMEOUT, Servers, failure, replicas_in_step, typed};
 
 /// Enough to follow a slot that moves. Callers do the waiting, over a new connection that reads the slots afresh.
 const RETRIES: u32 = 6;
 /// A connection dials every node. Many at once, with TLS on a busy host, would all time out and then all try again.
 const HEAD_START: Duration = Duration::from_millis(300);
+/// Much less than it takes a cluster to give up a primary.
+const RECOUNT_AFTER: Duration = Duration::from_secs(1);
 
 pub(super) struct Cluster {
     client: ClusterClient,
@@ -46,15 +55,38 @@ impl Servers for Cluster {
                 Ok(connection) => connection,
                 Err(_) => connecting.await,
             };
-            Ok(Arc::new(connection?) as _)
+            Ok(Arc::new(ToCluster { connection: connection?, replicas: Mutex::default() }) as _)
         }
         .boxed()
     }
 }
 
-impl Link for ClusterConnection {
+struct ToCluster {
+    connection: ClusterConnection,
+    /// By key, with the time of the count. Few keys lead a write: the leases, and the shared tables.
+    replicas: Mutex<HashMap<String, (Instant, u32)>>,
+}
+
+impl ToCluster {
+    async fn count_replicas(&self, key: &str) -> RedisResult<u32> {
+        let mut ask = redis::pipe();
+        ask.cmd("CLUSTER").arg("SLOTS").cmd("INFO").arg("replication");
+        let (ranges, info): (Vec<Vec<Value>>, InfoDict) = typed(self.at_primary(key, &ask).await?)?;
+        let slot = Some(Slot::for_key(key));
+        let has_key = |first, last| (first as u16..=last as u16).any(|number| Slot::new(number) == slot);
+        let listed = ranges.iter().find_map(|range| match range.as_slice() {
+            [Value::Int(first), Value::Int(last), _primary, replicas @ ..] if has_key(*first, *last) => Some(replicas),
+            _ => None,
+        });
+        let listed = listed.ok_or_else(|| failure("no primary has the slot; `redis-cli --cluster check` says more"))?;
+        // One that has just made its first copy is not listed yet.
+        Ok(replicas_in_step(&info).max(listed.len() as u32))
+    }
+}
+
+impl Link for ToCluster {
     fn query<'a>(&'a self, command: &'a Cmd) -> Answer<'a> {
-        async { command.query_async(&mut self.clone()).await }.boxed()
+        async { command.query_async(&mut self.connection.clone()).await }.boxed()
     }
 
     /// Each command goes by itself, as their keys may be on different nodes even within a slot that is moving.
@@ -64,7 +96,22 @@ impl Link for ClusterConnection {
 
     fn at_primary<'a>(&'a self, key: &'a str, pipeline: &'a Pipeline) -> Answer<'a> {
         let route = SingleNodeRoutingInfo::SpecificNode(Route::with_key(key, SlotAddr::Master));
-        async { self.clone().route_pipeline(pipeline.clone(), 0, pipeline.len(), route).await.map(Value::Array) }
-            .boxed()
+        async {
+            self.connection.clone().route_pipeline(pipeline.clone(), 0, pipeline.len(), route).await.map(Value::Array)
+        }
+        .boxed()
+    }
+
+    fn replicas_needed<'a>(&'a self, key: &'a str) -> Answer<'a, u32> {
+        async {
+            let (now, last) = (Instant::now(), self.replicas.lock().await.get(key).copied());
+            if let Some((_, count)) = last.filter(|&(counted_at, _)| now < counted_at + RECOUNT_AFTER) {
+                return Ok(count);
+            }
+            let count = self.count_replicas(key).await?;
+            self.replicas.lock().await.insert(key.to_owned(), (now, count));
+            Ok(count)
+        }
+        .boxed()
     }
 }

@@ -60,9 +60,9 @@ pub(crate) trait Link: Send + Sync {
         Box::pin(async { Ok(()) })
     }
 
-    /// How many replicas must have a write for it to survive a failover, if the set-up can tell.
-    fn replicas_needed(&self) -> u32 {
-        0
+    /// How many replicas must have a write to `key` for it to survive a failover, if the set-up can tell.
+    fn replicas_needed<'a>(&'a self, _key: &'a str) -> Answer<'a, u32> {
+        Box::pin(async { Ok(0) })
     }
 
     /// Fails if a write that is on so many replicas may still be missing from one that has been promoted.
@@ -70,8 +70,10 @@ pub(crate) trait Link: Send + Sync {
         Box::pin(async { Ok(()) })
     }
 
-    /// Takes in how many replicas keep up with the primary.
-    fn note_replicas(&self, _count: u32) {}
+    /// Takes in what the primary has said of itself at a regular look.
+    fn review<'a>(&'a self, _info: &'a InfoDict) -> BoxFuture<'a, ()> {
+        Box::pin(async {})
+    }
 }
 
 /// A Lua script with its digest.
@@ -152,14 +154,20 @@ impl Connection {
             return self.eval(script, arguments).await;
         }
         self.with(|link| async move {
-            let needed = self.url.min_replicas.max(link.replicas_needed());
+            let needed = self.url.min_replicas.max(link.replicas_needed(key).await?);
             let send = async |call| {
                 let mut pipeline = redis::pipe();
                 pipeline.add_command(call).cmd("WAIT").arg(needed).arg(REPLICATION_TIMEOUT_MS);
                 typed::<(bool, u32)>(link.at_primary(key, &pipeline).await?)
             };
             match script.call(arguments, send).await? {
-                (true, copies) if copies < needed => Err(failure(too_few_replicas(copies, needed))),
+                (true, copies) if copies < self.url.min_replicas => {
+                    Err(failure(too_few_replicas(copies, self.url.min_replicas)))
+                }
+                (true, copies) if copies < needed => Err(failure(format!(
+                    "a write has reached {copies} of the {needed} replicas that could be promoted; if it lasts, mend or \
+                     stop the one that does not keep up"
+                ))),
                 (true, copies) => link.check_copies(copies).await.map(|()| true),
                 (false, _) => Ok(false),
             }
@@ -171,7 +179,7 @@ impl Connection {
     pub async fn info(&self, key: &str) -> Result<InfoDict, StoreError> {
         self.with(|link| async move {
             let info = primary_info(&*link, key).await?;
-            link.note_replicas(replicas_in_step(&info));
+            link.review(&info).await;
             Ok(info)
         })
         .await
