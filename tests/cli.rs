@@ -146,6 +146,7 @@ async fn control_commands_exit_with_their_outcome() {
 async fn next_needs_no_server() {
     let cluster = Cluster::stopped(SetUp::STANDALONE);
     let next = async |args: &[&str]| run(tickwheel(cluster.dir.path(), &["next"]).args(args)).await;
+    assert_has(next(&["30", "2", "*", "*", "*"]).await.failure(2), "put it in quotes");
     let times =
         next(&["30 2 * * *", "--zone", "Europe/Berlin", "--after", "2027-03-27 12:00", "--count", "2", "--json"]);
     assert_eq!(times.await.json(), json!(["2027-03-28T01:00:00Z", "2027-03-29T00:30:00Z"]));

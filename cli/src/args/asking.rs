@@ -45,6 +45,9 @@ pub struct NextArgs {
     /// A cron expression, in quotes
     #[arg(required_unless_present = "job")]
     pub expr: Option<String>,
+    /// What the shell makes of the other fields if the quotes are forgotten
+    #[arg(hide = true)]
+    pub unquoted: Vec<String>,
     /// A job on the server, with its calendar and jitter, in place of an expression
     #[arg(long, conflicts_with_all = ["expr", "zone", "after"])]
     pub job: Option<Name>,

@@ -13,7 +13,11 @@ use crate::{
     output,
 };
 
-pub async fn run(NextArgs { expr, job, zone, after, count, format }: NextArgs, common: &Common) -> Result<()> {
+pub async fn run(args: NextArgs, common: &Common) -> Result<()> {
+    let NextArgs { expr, unquoted, job, zone, after, count, format } = args;
+    if !unquoted.is_empty() {
+        bail!(Usage("the shell has split the expression; put it in quotes: tickwheel next '30 2 * * *'".to_owned()));
+    }
     let after = after.map_or(Ok(Timestamp::now()), |after| after.resolve(zone));
     let after = after.map_err(|cause| Usage(format!("--after: {cause}")))?;
     let none = match job {
