@@ -31,14 +31,12 @@ const NAMES_A_SEARCH: usize = 10_000;
 
 /// What is stored of a job that exists. One beyond the caller's groups does not.
 pub(crate) async fn existing(caller: &Caller, name: &Name) -> Result<(StoredJob, JobRecord)> {
-    let currency = caller.store.follow_failover().await;
-    let stored = caller.store.jobs_by_name([name.clone()]).await?.remove(name);
-    let found = stored.and_then(|stored| stored.record.clone().map(|record| (stored, record)));
-    let Some(found) = found.filter(|(_, record)| caller.sees(&record.definition.groups)) else {
-        currency?;
-        return Err(Refusal::no_such_job(name).into());
+    let read = async {
+        let stored = caller.store.jobs_by_name([name.clone()]).await?.remove(name);
+        let found = stored.and_then(|stored| stored.record.clone().map(|record| (stored, record)));
+        Ok(found.filter(|(_, record)| caller.sees(&record.definition.groups)))
     };
-    Ok(found)
+    caller.store.surely(read).await?.ok_or_else(|| Refusal::no_such_job(name).into())
 }
 
 /// The calendars, if any of `jobs` needs them.

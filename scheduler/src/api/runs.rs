@@ -140,13 +140,11 @@ pub(crate) async fn of_all(caller: Caller, Query(query): Query<RunsQuery>) -> Re
 }
 
 pub(crate) async fn find(caller: &Caller, id: RunId) -> Result<Run> {
-    let currency = caller.store.follow_failover().await;
-    let Some(run) = caller.store.run(id).await?.filter(|run| caller.sees(&run.groups)) else {
-        currency?;
+    let read = async { Ok(caller.store.run(id).await?.filter(|run| caller.sees(&run.groups))) };
+    caller.store.surely(read).await?.ok_or_else(|| {
         let why = format!("there is no run {id}; the id is wrong, or history has dropped the run");
-        return Err(ApiError::new(StatusCode::NOT_FOUND, why));
-    };
-    Ok(run)
+        ApiError::new(StatusCode::NOT_FOUND, why)
+    })
 }
 
 /// Read a run

@@ -55,9 +55,11 @@ impl Store {
         Self { connection: Connection::new(self.connection.url.clone()), ..self.clone() }
     }
 
-    /// Comes before a read that has to show what another replica has just confirmed.
-    pub async fn follow_failover(&self) -> Result<()> {
-        self.connection.follow_failover().await
+    /// Makes a read that has to show what another replica has just confirmed. Only a primary that is certain to be the
+    /// current one may say that there is nothing.
+    pub async fn surely<T>(&self, read: impl Future<Output = Result<Option<T>>>) -> Result<Option<T>> {
+        let currency = self.connection.follow_failover().await;
+        read.await?.map_or(currency.map(|()| None), |found| Ok(Some(found)))
     }
 
     pub fn all_partitions(&self) -> impl Iterator<Item = u8> + use<> {
