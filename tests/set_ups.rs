@@ -5,6 +5,7 @@ use std::time::Duration;
 use async_nats::jetstream::stream::{Config, DiscardPolicy, RetentionPolicy};
 use futures_util::future::join_all;
 use nix::sys::signal::Signal::SIGTERM;
+use tokio::process::Command;
 
 use crate::{inputs::publish, support::*};
 
@@ -49,6 +50,20 @@ async fn every_set_up_works_with_client_certificates_and_credentials() {
         until("the log", async || cluster.cli(&scheduler, &["logs", &run]).await.success().contains("safe")).await;
         assert!(!worker.log().contains("WARN") && !scheduler.process.log().contains("Violation"));
     }
+}
+
+#[tokio::test]
+async fn a_python_worker_logs_in_with_a_client_certificate_and_credentials() {
+    let cluster = Cluster::start_on(SetUp { secure: true, ..SetUp::STANDALONE }).await;
+    let (scheduler, mut python) = (cluster.scheduler(&[]).await, Command::new(project("target/python/bin/python")));
+    python.arg("-B").arg(project("examples/python_worker.py")).env("PYTHONPATH", project("python/src"));
+    let worker =
+        Process::spawn(python.env("TICKWHEEL_NATS", cluster.nats.url().replace("scheduler.creds", "worker.creds")));
+    let run = scheduler.start("greet", json!({ "handler": "greet", "params": { "name": "Ada" } })).await;
+    assert_eq!(scheduler.ended(run).await.state, RunState::Succeeded);
+    let log = async || cluster.cli(&scheduler, &["logs", &run.to_string()]).await.success();
+    until("the log", async || log().await.contains("greeting Ada")).await;
+    assert!(!worker.log().contains("WARNING"));
 }
 
 #[tokio::test]

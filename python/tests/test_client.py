@@ -6,7 +6,7 @@ import pytest
 from harness.dev import Dev
 from harness.waiting import eventually
 
-from tickwheel import ApiError, AsyncClient, Client, TimerAnswer, Triggered, Unconfirmed
+from tickwheel import ApiError, AsyncClient, Client, Run, Timer, TimerAnswer, Triggered, Unconfirmed
 
 pytestmark = pytest.mark.usefixtures("dev_variables")
 
@@ -28,7 +28,17 @@ def test_a_timer_is_set_moved_and_cancelled(dev: Dev) -> None:
     assert client.set_timer(job, key, delay=1, if_absent=True).outcome == "exists"
     timer = dev.api("GET", f"jobs/{job}/timers/order%2F1%20%C3%A9%3F%23%25")
     assert (timer["key"], timer["at"][:19], timer["params"]) == (key, "2099-03-01T07:00:00", [1])
+    assert client.timer(job, key) == Timer("pending", datetime(2099, 3, 1, 7, tzinfo=timezone.utc), [1], None)
     assert [client.cancel_timer(job, key).outcome for _ in range(2)] == ["cancelled", "unknown"]
+    with pytest.raises(ApiError, match="has no timer"):
+        client.timer(job, key)
+
+
+def test_a_run_is_read_with_the_reason_of_its_failure(dev: Dev) -> None:
+    run = Client().trigger(dev.job(shell="exit 3")).run
+    reason = dev.ended(run)["reason"]
+    assert "3" in reason
+    assert Client().run(run) == Run(run, "failed", None, reason)
 
 
 def test_the_async_client_learns_that_a_timer_has_fired(dev: Dev) -> None:
@@ -36,6 +46,7 @@ def test_the_async_client_learns_that_a_timer_has_fired(dev: Dev) -> None:
     asyncio.run(client.set_timer(job, "now", delay=0))
     [run] = eventually("the timer's run", lambda: dev.api("GET", f"jobs/{job}/runs"))
     assert asyncio.run(client.cancel_timer(job, "now")) == TimerAnswer("already_fired", run["id"])
+    assert asyncio.run(client.timer(job, "now")).run == run["id"]
     assert dev.ended(asyncio.run(client.trigger(job)).run)["state"] == "succeeded"
 
 

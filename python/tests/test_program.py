@@ -79,6 +79,7 @@ def test_a_token_is_decoded_and_a_wrong_one_is_an_error(capfd: pytest.CaptureFix
         ({"nats": "http://localhost"}, "bad scheme"),
         ({"nats": "nats://localhost,nats://localhost:port"}, "URL 2 has a bad host or port"),
         ({"nats": "tls://localhost?ca=missing.pem"}, "which is no file"),
+        ({"nats": f"tls://localhost?creds={__file__}"}, "lacks a user's JWT"),
     ],
 )
 def test_bad_settings_are_refused(settings: dict[str, object], error: str) -> None:

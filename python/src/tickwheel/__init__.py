@@ -1,6 +1,6 @@
 """Workers and a client for the tickwheel job scheduler."""
 
-from ._client import ApiError, AsyncClient, Client, TimerAnswer, Triggered, Unconfirmed
+from ._client import ApiError, AsyncClient, Client, Run, Timer, TimerAnswer, Triggered, Unconfirmed
 from ._context import Context
 from ._outcome import GiveUp, RunAgainIn
 from ._worker import Worker
@@ -11,7 +11,9 @@ __all__ = [
     "Client",
     "Context",
     "GiveUp",
+    "Run",
     "RunAgainIn",
+    "Timer",
     "TimerAnswer",
     "Triggered",
     "Unconfirmed",

@@ -1,4 +1,4 @@
-"""Triggers and timers, through the HTTP API."""
+"""Triggers, runs and timers, through the HTTP API."""
 
 import asyncio
 import http.client
@@ -42,6 +42,34 @@ class TimerAnswer:
     run: str | None
 
 
+@dataclass(frozen=True)
+class Run:
+    id: str
+    state: Literal["queued", "running", "succeeded", "failed", "cancelled", "skipped", "missed"]
+    result: Any
+    reason: str | None
+
+
+@dataclass(frozen=True)
+class Timer:
+    state: Literal["pending", "fired"]
+    at: datetime
+    params: Any
+    run: str | None
+
+
+def _job_path(job: str) -> str:
+    return f"jobs/{checked_name('the job', job)}"
+
+
+def _timer_path(job: str, key: str) -> str:
+    if not isinstance(key, str):
+        raise TypeError(f"the timer key {key!r} is not text; pass str(key)")
+    if not key:
+        raise ValueError(f"a timer of {job} has an empty key; give it one")
+    return f"{_job_path(job)}/timers/{quote(key, safe='')}"
+
+
 class Client:
     """Threads may share it. It repeats no request by itself."""
 
@@ -59,8 +87,19 @@ class Client:
     ) -> Triggered:
         """Runs a job now, with its own params if `params` is None. A repeated key gives the first run."""
         headers = {"traceparent": traceparent} if traceparent else {}
-        answer = self._request("POST", job, "trigger", {"params": params, "key": key}, headers)
+        answer = self._request("POST", f"{_job_path(job)}/trigger", {"params": params, "key": key}, headers)
         return Triggered(answer["run"], answer["repeated"])
+
+    def run(self, run_id: str) -> Run:
+        """Reads a run as it is now."""
+        answer = self._request("GET", f"runs/{checked_name('the run', run_id)}?tasks=false", {}, {})
+        return Run(answer["id"], answer["state"], answer.get("result"), answer.get("reason"))
+
+    def timer(self, job: str, key: str) -> Timer:
+        """Reads a timer that is pending or has fired."""
+        answer = self._request("GET", _timer_path(job, key), {}, {})
+        at = datetime.fromisoformat(answer["at"].replace("Z", "+00:00"))
+        return Timer(answer["state"], at, answer.get("params"), answer.get("run"))
 
     def set_timer(
         self,
@@ -84,23 +123,19 @@ class Client:
             when = {"in": f"{ceil(seconds('delay', delay) * 1000)}ms"}
         else:
             raise ValueError(f"the timer {key!r} needs one time; give either `at` or `delay`")
-        return self._timer("PUT", job, key, {**when, "params": params, "if_absent": if_absent})
+        return self._change_timer("PUT", job, key, {**when, "params": params, "if_absent": if_absent})
 
     def cancel_timer(self, job: str, key: str) -> TimerAnswer:
-        return self._timer("DELETE", job, key, {})
+        return self._change_timer("DELETE", job, key, {})
 
-    def _timer(self, method: str, job: str, key: str, fields: dict[str, object]) -> TimerAnswer:
-        if not isinstance(key, str):
-            raise TypeError(f"the timer key {key!r} is not text; pass str(key)")
-        if not key:
-            raise ValueError(f"a timer of {job} has an empty key; give it one")
-        answer = self._request(method, job, f"timers/{quote(key, safe='')}", fields, {})
+    def _change_timer(self, method: str, job: str, key: str, fields: dict[str, object]) -> TimerAnswer:
+        answer = self._request(method, _timer_path(job, key), fields, {})
         return TimerAnswer(answer["outcome"], answer.get("run"))
 
-    def _request(self, method: str, job: str, rest: str, fields: dict[str, object], headers: dict[str, str]) -> Any:
-        path = f"{self._url.path.rstrip('/')}/api/v1/jobs/{checked_name('the job', job)}/{rest}"
+    def _request(self, method: str, rest: str, fields: dict[str, object], headers: dict[str, str]) -> Any:
+        path = f"{self._url.path.rstrip('/')}/api/v1/{rest}"
         given = {name: value for name, value in fields.items() if value is not None}
-        body = None if method == "DELETE" else to_json("`params` or the key", given).encode()
+        body = to_json("`params` or the key", given).encode() if fields else None
         headers = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json", **headers}
         connect = http.client.HTTPSConnection if self._url.scheme == "https" else http.client.HTTPConnection
         place = f"{method} {self._url.netloc}{path}"
@@ -138,5 +173,7 @@ class AsyncClient:
         self._client = Client(url, token, timeout=timeout)
 
     trigger = _on_thread(Client.trigger)
+    run = _on_thread(Client.run)
+    timer = _on_thread(Client.timer)
     set_timer = _on_thread(Client.set_timer)
     cancel_timer = _on_thread(Client.cancel_timer)

@@ -2,8 +2,12 @@
 
 import os
 import ssl
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
+
+from nats.aio.client import RawCredentials
 
 _FORM = "write nats://[USER:PASSWORD@]HOST[:PORT] or tls://, with commas between servers"
 _OPTIONS = ("creds", "nkey", "ca", "cert", "key")
@@ -13,7 +17,7 @@ def nats_options(urls: str) -> dict[str, Any]:
     """Gives the arguments of nats-py's `connect`. Errors leave out the URL, as it may hold a password."""
     addresses, _, query = urls.partition("?")
     files = _files(query)
-    options: dict[str, Any] = {"servers": [], "user_credentials": files.get("creds"), "nkeys_seed": files.get("nkey")}
+    options: dict[str, Any] = {"servers": [], **_login(files)}
     for number, address in enumerate(map(str.strip, addresses.split(",")), 1):
         try:
             url = urlsplit(address if "://" in address else f"nats://{address}")
@@ -45,6 +49,18 @@ def _files(query: str) -> dict[str, str]:
     if ("cert" in files) != ("key" in files):
         raise ValueError("the NATS URL has only one of the options cert and key; give both")
     return files
+
+
+def _login(files: dict[str, str]) -> dict[str, Any]:
+    """Given a path, nats-py would trip over CRLF, and never return from a file that has no JWT."""
+    texts = {name: Path(files[name]).read_text("utf-8-sig", "replace") for name in files.keys() & {"creds", "nkey"}}
+    if texts and not find_spec("nkeys"):
+        raise ValueError("a NATS login by creds or nkey needs the package's extra `nkeys`; install that too")
+    if "creds" not in texts:
+        return {"nkeys_seed_str": texts.get("nkey")}
+    if not all(f"BEGIN {part}" in texts["creds"] for part in ("NATS USER JWT", "USER NKEY SEED")):
+        raise ValueError(f"{files['creds']} lacks a user's JWT or seed; give creds a file of `nsc generate creds`")
+    return {"user_credentials": RawCredentials(texts["creds"])}
 
 
 def _tls(files: dict[str, str]) -> ssl.SSLContext:
