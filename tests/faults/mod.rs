@@ -32,6 +32,7 @@ async fn read<T: serde::de::DeserializeOwned>(api: &Api, path: String) -> Result
     }
 }
 
+/// The proxies need a thread besides this one, or each audit would cut every process off.
 async fn run_with_faults(set_up: SetUp) {
     let (faults, seed) = (number_from_env("TICKWHEEL_FAULTS", 9), number_from_env("TICKWHEEL_SEED", 1));
     let mut random = SmallRng::seed_from_u64(seed ^ (set_up.redis as u64) << 32);
@@ -95,22 +96,22 @@ async fn run_with_faults(set_up: SetUp) {
     println!("{summary}");
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn on_standalone_servers() {
     run_with_faults(SetUp::STANDALONE).await;
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn on_sentinel_and_a_nats_cluster() {
     run_with_faults(SetUp::SENTINEL.with_nats_cluster()).await;
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn on_redis_cluster_and_a_nats_cluster() {
     run_with_faults(SetUp::CLUSTER.with_nats_cluster()).await;
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn on_redis_cluster_with_two_replicas_each() {
     run_with_faults(SetUp::WIDE_CLUSTER).await;
 }

@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use backon::{ConstantBuilder, Retryable};
 use futures_util::future::join_all;
 use redis::{ClientTlsConfig, FromRedisValue, InfoDict, RedisResult, TlsCertificates};
 use tickwheel_servers::{Launch, random_secret};
@@ -234,8 +235,13 @@ impl Redis {
         let patience = Some(Duration::from_secs(20));
         let config =
             redis::AsyncConnectionConfig::new().set_connection_timeout(patience).set_response_timeout(patience);
-        let mut connection = client.get_multiplexed_async_connection_with_config(&config).await?;
-        redis::cmd(words[0]).arg(&words[1..]).query_async(&mut connection).await
+        let ask = async || {
+            let mut connection = client.get_multiplexed_async_connection_with_config(&config).await?;
+            redis::cmd(words[0]).arg(&words[1..]).query_async(&mut connection).await
+        };
+        // A Sentinel closes every connection to a node whose role it changes.
+        let at_once = ConstantBuilder::new().with_delay(Duration::ZERO);
+        ask.retry(at_once).when(|error| !self.sentinels.is_empty() && error.is_connection_dropped()).await
     }
 
     pub async fn tell(&self, node: &Node, words: &[&str]) {
