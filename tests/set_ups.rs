@@ -89,7 +89,9 @@ async fn the_systems_authorities_and_an_nkey_are_enough() {
 async fn published_triggers_outlast_the_nats_server_that_confirmed_them() {
     let (mut cluster, mut scheduler, worker) = Cluster::ready_on(SetUp::STANDALONE.with_nats_cluster()).await;
     scheduler.put("job", json!({ "handler": "work" })).await;
+    let is_sound = cluster.nats.survives_a_frozen_leader().await;
     scheduler.process.stop().await;
+    assert_eq!(scheduler.process.log().contains("upgrade it to 2.10.27"), !is_sound);
     let nats = cluster.nats_client().await;
     for number in 0..20 {
         publish(&nats, "job", &[], number.to_string()).await;

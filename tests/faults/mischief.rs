@@ -218,8 +218,9 @@ async fn trouble_redis(mut dice: Dice<'_, '_>, redis: &mut Redis) {
 }
 
 async fn trouble_nats(mut dice: Dice<'_, '_>, nats: &mut Nats, workers: &[String]) {
-    let count = nats.nodes.len();
+    let (count, may_freeze_long) = (nats.nodes.len(), nats.survives_a_frozen_leader().await);
     while let Some((fault, length)) = dice.next(&["kill", "restart", "freeze"]).await {
+        let length = if fault == "freeze" && !may_freeze_long { length.min(HARMLESS) } else { length };
         let from = Timestamp::now();
         trouble_node(&mut nats.nodes[dice.index(count)], fault, length).await;
         // The other nodes serve on, so it cuts off the workers that are connected to it.

@@ -3,7 +3,6 @@
 use std::{fs, ops::Deref, path::PathBuf};
 
 use tempfile::TempDir;
-use tickwheel_common::nats::NatsUrl;
 use tickwheel_servers::{free_port, random_secret};
 use tickwheel_worker::Worker;
 use tokio::process::Command;
@@ -126,7 +125,7 @@ impl Cluster {
     }
 
     pub async fn nats_client(&self) -> async_nats::Client {
-        let client = self.nats.url().parse::<NatsUrl>().unwrap().connect("test").await.unwrap();
+        let client = self.nats.client().await;
         client.flush().await.unwrap();
         client
     }

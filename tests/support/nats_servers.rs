@@ -58,10 +58,14 @@ impl Nats {
         join_all(self.nodes.iter_mut().map(Node::kill)).await;
     }
 
+    /// It may not have connected yet.
+    pub async fn client(&self) -> async_nats::Client {
+        self.url().parse::<NatsUrl>().unwrap().connect("test").await.unwrap()
+    }
+
     /// The trigger stream, as JetStream describes it.
     pub async fn stream(&self) -> Option<Info> {
-        let client = self.url().parse::<NatsUrl>().unwrap().connect("test").await.unwrap();
-        let mut jetstream = async_nats::jetstream::new(client);
+        let mut jetstream = async_nats::jetstream::new(self.client().await);
         jetstream.set_timeout(Duration::from_secs(1));
         Some(jetstream.get_stream("tickwheel-triggers").await.ok()?.cached_info().clone())
     }
@@ -73,6 +77,13 @@ impl Nats {
                 || leader.is_some() && replicas.iter().filter(|it| it.current).count() + 1 == self.nodes.len()
         };
         until("a whole stream", async || self.stream().await.is_some_and(|it| it.cluster.is_none_or(is_whole))).await;
+    }
+
+    /// In an older cluster, a leader that wakes after another was elected goes on leading, and undoes what that confirmed.
+    pub async fn survives_a_frozen_leader(&self) -> bool {
+        let client = self.client().await;
+        client.flush().await.unwrap();
+        self.nodes.len() == 1 || client.is_server_compatible(2, 10, 27)
     }
 
     pub fn lose_store(&self) {

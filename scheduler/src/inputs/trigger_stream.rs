@@ -96,8 +96,16 @@ async fn check(services: &Services, may_change: bool) -> Result<()> {
 
 /// Makes sure that the stream exists, also after NATS has lost its store.
 pub(crate) async fn keep_stream(services: Services) -> Result<()> {
-    let nats = &services.commander.nats;
+    let (nats, mut has_warned) = (&services.commander.nats, false);
     loop {
+        if nats.server_info().cluster.is_some() && !nats.is_server_compatible(2, 10, 27) && !has_warned {
+            tracing::warn!(
+                "this cluster of nats-server {} can lose or double published triggers when a server stalls for some \
+                 seconds; upgrade it to 2.10.27 or later",
+                nats.server_info().version
+            );
+            has_warned = true;
+        }
         // Until it has connected, the client does not know whether it is in a cluster.
         let may_change = services.commander.engine.health.borrow().reads_feeds && connects(nats) > 0;
         let (before, problem) = (connects(nats), check(&services, may_change).await.err());
