@@ -180,8 +180,8 @@ async fn without_one_replica_work_goes_on_only_while_the_sentinels_hear_the_prim
     cluster.redis.cut_replication(&[2]).await;
     assert_each_key_runs_once(&scheduler, &worker, &["a"]).await;
     cluster.redis.hide_from_sentinels(&[0, 1]).await;
-    scheduler.is_unready_for("Sentinel").await;
-    scheduler.refusal(Method::POST, "jobs/job/trigger", json!({ "key": "b" }), 503).await;
+    until("a refusal", async || scheduler.send(Method::POST, "jobs/job/trigger", json!({})).await.0 == 503).await;
+    scheduler.is_unready_for("the Sentinels do not vouch").await;
     cluster.redis.mend_cuts().await;
     assert_each_key_runs_once(&scheduler, &worker, &["b"]).await;
 }

@@ -18,18 +18,16 @@ use redis::{
 };
 use tokio::sync::Mutex;
 
-use super::{Answer, CONNECT_TIMEOUT, Link, RESPONSE_TIMEOUT, Servers, failure, replicas_in_step, typed};
+use super::{Answer, CONNECT_TIMEOUT, Link, RESPONSE_TIMEOUT, Servers, failure, replicas_in_step, turns::Turns, typed};
 
 /// Enough to follow a slot that moves. Callers do the waiting, over a new connection that reads the slots afresh.
 const RETRIES: u32 = 6;
-/// A connection dials every node. Many at once, with TLS on a busy host, would all time out and then all try again.
-const HEAD_START: Duration = Duration::from_millis(300);
 /// Much less than it takes a cluster to give up a primary.
 const RECOUNT_AFTER: Duration = Duration::from_secs(1);
 
 pub(super) struct Cluster {
     client: ClusterClient,
-    turn: Mutex<()>,
+    turns: Turns,
 }
 
 impl Cluster {
@@ -41,21 +39,15 @@ impl Cluster {
             .retries(RETRIES)
             .min_retry_wait(5)
             .max_retry_wait(25);
-        Ok(Self { client: builder.build()?, turn: Mutex::new(()) })
+        Ok(Self { client: builder.build()?, turns: Turns::default() })
     }
 }
 
 impl Servers for Cluster {
     fn connect(&self) -> Answer<'_, Arc<dyn Link>> {
         async {
-            let (turn, mut connecting) = (self.turn.lock().await, self.client.get_async_connection().boxed());
-            let early = tokio::time::timeout(HEAD_START, &mut connecting).await;
-            drop(turn);
-            let connection = match early {
-                Ok(connection) => connection,
-                Err(_) => connecting.await,
-            };
-            Ok(Arc::new(ToCluster { connection: connection?, replicas: Mutex::default() }) as _)
+            let connection = self.turns.take(self.client.get_async_connection()).await?;
+            Ok(Arc::new(ToCluster { connection, replicas: Mutex::default() }) as _)
         }
         .boxed()
     }

@@ -3,6 +3,7 @@
 mod cluster;
 mod sentinel;
 mod standalone;
+mod turns;
 mod url;
 
 use std::{

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use redis::{AsyncConnectionConfig, Client, Cmd, Pipeline, RedisResult, aio::MultiplexedConnection};
 
-use super::{Answer, CONNECT_TIMEOUT, Link, RESPONSE_TIMEOUT, Servers};
+use super::{Answer, CONNECT_TIMEOUT, Link, RESPONSE_TIMEOUT, Servers, turns::Turns};
 
 pub(super) async fn connect(client: &Client) -> RedisResult<MultiplexedConnection> {
     let config = AsyncConnectionConfig::new()
@@ -14,9 +14,20 @@ pub(super) async fn connect(client: &Client) -> RedisResult<MultiplexedConnectio
     client.get_multiplexed_async_connection_with_config(&config).await
 }
 
-impl Servers for Client {
+pub(super) struct Standalone {
+    client: Client,
+    turns: Turns,
+}
+
+impl Standalone {
+    pub fn new(client: Client) -> Self {
+        Self { client, turns: Turns::default() }
+    }
+}
+
+impl Servers for Standalone {
     fn connect(&self) -> Answer<'_, Arc<dyn Link>> {
-        async { Ok(Arc::new(connect(self).await?) as _) }.boxed()
+        async { Ok(Arc::new(self.turns.take(connect(&self.client)).await?) as _) }.boxed()
     }
 }
 

@@ -8,7 +8,7 @@ use redis::{
 };
 use tickwheel_common::net::{self, TlsFiles, UrlOptions};
 
-use super::{Servers, cluster::Cluster, sentinel::Sentinels};
+use super::{Servers, cluster::Cluster, sentinel::Sentinels, standalone::Standalone};
 
 const FORMS: &str = "it is not a Redis URL; write redis://[[USER]:PASSWORD@]HOST:PORT[/DB], redis+sentinel://…@HOST:PORT,HOST:PORT/NAME[/DB] or \
     redis+cluster://…@HOST:PORT,HOST:PORT, with rediss for TLS and special characters in the password percent-encoded";
@@ -58,7 +58,7 @@ fn parse(url: &str, shown: &str) -> Result<RedisUrl, String> {
     let scheme = scheme.to_ascii_lowercase();
     let (scheme, set_up) = scheme.split_once('+').unwrap_or((&scheme, ""));
     if [scheme, set_up].contains(&"unix") {
-        return Ok(RedisUrl::of(Arc::new(Client::open(url).map_err(malformed)?), shown));
+        return Ok(RedisUrl::of(Arc::new(Standalone::new(Client::open(url).map_err(malformed)?)), shown));
     }
     let (rest, mut options) = UrlOptions::split(rest);
     let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
@@ -79,7 +79,9 @@ fn parse(url: &str, shown: &str) -> Result<RedisUrl, String> {
     let dialer = Dialer { login: nodes[0].redis_settings().clone(), is_tls, certificates };
     let unusable = |cause| format!("the Redis client refuses it ({cause})");
     match set_up {
-        "" if nodes.len() == 1 => Ok(RedisUrl::of(Arc::new(dialer.client_for(&nodes[0]).map_err(unusable)?), shown)),
+        "" if nodes.len() == 1 => {
+            Ok(RedisUrl::of(Arc::new(Standalone::new(dialer.client_for(&nodes[0]).map_err(unusable)?)), shown))
+        }
         "sentinel" if !name.is_empty() => {
             let asker = Dialer { login: login_of(sentinel_login), ..dialer.clone() };
             let sentinels = nodes.iter().map(|node| asker.client_for(node)).collect::<RedisResult<_>>();

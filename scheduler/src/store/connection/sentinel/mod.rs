@@ -14,8 +14,8 @@ use std::{
 use futures_util::{FutureExt, future::BoxFuture};
 use redis::{Client, Cmd, InfoDict, Pipeline, RedisResult, aio::MultiplexedConnection};
 
-use self::view::{Address, View};
-use super::{Answer, Link, Servers, failure, primary_info, replicas_in_step, standalone, url::Dialer};
+use self::view::{Address, Sentinel, View};
+use super::{Answer, Link, Servers, failure, primary_info, replicas_in_step, standalone, turns::Turns, url::Dialer};
 
 /// Connections that fail together share one search.
 const SEARCH_GAP: Duration = Duration::from_millis(50);
@@ -57,16 +57,19 @@ impl Company {
 pub(super) struct Sentinels(Arc<Finder>);
 
 struct Finder {
-    sentinels: Vec<Client>,
+    sentinels: Vec<Sentinel>,
     name: String,
     dialer: Dialer,
+    turns: Turns,
     known: Mutex<Option<Primary>>,
     last_search: tokio::sync::Mutex<Option<(Instant, RedisResult<()>)>>,
 }
 
 impl Sentinels {
     pub fn new(sentinels: Vec<Client>, name: String, dialer: Dialer) -> Self {
-        Self(Arc::new(Finder { sentinels, name, dialer, known: Mutex::default(), last_search: Default::default() }))
+        let sentinels = sentinels.into_iter().map(Sentinel::new).collect();
+        let (turns, known, last_search) = Default::default();
+        Self(Arc::new(Finder { sentinels, name, dialer, turns, known, last_search }))
     }
 }
 
@@ -121,10 +124,13 @@ impl Servers for Sentinels {
     fn connect(&self) -> Answer<'_, Arc<dyn Link>> {
         async {
             let search = self.0.search().await;
-            let address = self.0.known().as_ref().map(|known| known.address.clone());
-            let Some(address) = address else { return Err(search.expect_err("it has found nothing")) };
-            let connection = self.0.dial(&address).await.map_err(|cause| search.err().unwrap_or(cause))?;
-            Ok(Arc::new(ToPrimary { connection, address, finder: self.0.clone() }) as _)
+            let dial = async {
+                let address = self.0.known().as_ref().map(|known| known.address.clone());
+                let Some(address) = address else { return Err(search.expect_err("it has found nothing")) };
+                let connection = self.0.dial(&address).await.map_err(|cause| search.err().unwrap_or(cause))?;
+                Ok(Arc::new(ToPrimary { connection, address, finder: self.0.clone() }) as _)
+            };
+            self.0.turns.take(dial).await
         }
         .boxed()
     }

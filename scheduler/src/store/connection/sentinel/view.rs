@@ -6,13 +6,46 @@ use std::{
 };
 
 use futures_util::future::join_all;
-use redis::{Client, RedisResult};
+use redis::{Client, RedisResult, aio::MultiplexedConnection};
+use tokio::sync::Mutex;
 
 use crate::store::connection::{failure, standalone};
 
 const ASK_TIMEOUT: Duration = Duration::from_millis(700);
 
 pub(super) type Address = (String, u16);
+
+pub(super) struct Sentinel {
+    client: Client,
+    /// A new one for each question would cost more in TLS than a busy host has time for.
+    kept: Mutex<Option<MultiplexedConnection>>,
+}
+
+impl Sentinel {
+    pub fn new(client: Client) -> Self {
+        Self { client, kept: Mutex::default() }
+    }
+
+    async fn ask(&self, name: &str) -> RedisResult<Opinion> {
+        let mut kept = self.kept.lock().await;
+        let earlier = kept.take();
+        let mut ask_over = async |mut connection: MultiplexedConnection| {
+            let answer = redis::cmd("SENTINEL").arg("MASTER").arg(name).query_async(&mut connection).await?;
+            *kept = Some(connection);
+            Ok(Opinion(answer))
+        };
+        let asking = async {
+            // The Sentinel may have closed it long ago.
+            if let Some(connection) = earlier
+                && let Ok(opinion) = ask_over(connection).await
+            {
+                return Ok(opinion);
+            }
+            ask_over(standalone::connect(&self.client).await?).await
+        };
+        tokio::time::timeout(ASK_TIMEOUT, asking).await.map_err(std::io::Error::from)?
+    }
+}
 
 /// One Sentinel's answer.
 struct Opinion(HashMap<String, String>);
@@ -47,9 +80,9 @@ pub(super) struct View {
 
 impl View {
     /// Fails unless most Sentinels answer, and none of them is about to promote a replica.
-    pub async fn of(sentinels: &[Client], name: &str) -> RedisResult<Self> {
+    pub async fn of(sentinels: &[Sentinel], name: &str) -> RedisResult<Self> {
         let asked_at = Instant::now();
-        let answers = join_all(sentinels.iter().map(|sentinel| ask(sentinel, name))).await;
+        let answers = join_all(sentinels.iter().map(|sentinel| sentinel.ask(name))).await;
         let opinions: Vec<_> = answers.iter().flatten().collect();
         if let Some(cause) = answers.iter().find_map(|answer| answer.as_ref().err())
             && opinions.len() * 2 <= answers.len()
@@ -77,11 +110,4 @@ impl View {
             silence: silences.max().unwrap_or(Duration::MAX),
         })
     }
-}
-
-async fn ask(sentinel: &Client, name: &str) -> RedisResult<Opinion> {
-    let asking = async {
-        redis::cmd("SENTINEL").arg("MASTER").arg(name).query_async(&mut standalone::connect(sentinel).await?).await
-    };
-    tokio::time::timeout(ASK_TIMEOUT, asking).await.map_err(std::io::Error::from)?.map(Opinion)
 }
