@@ -204,7 +204,7 @@ async fn in_a_cluster_nothing_is_confirmed_without_a_replica_that_could_be_promo
     let promotion = async {
         until("the cluster to list every replica", async || redis.lists_all_replicas(primary).await).await;
         redis.cut_replication(&[lagging]).await;
-        scheduler.is_unready_for("1 of the 2 replicas that could be promoted").await;
+        scheduler.is_unready_for(&format!("`INFO replication` on 127.0.0.1:{} lacks", redis.nodes[primary].port)).await;
         scheduler.refusal(Method::POST, "jobs/job/trigger", json!({}), 503).await;
         redis.promote_by_force(lagging).await;
         mend_after_promotion(redis, lagging).await;
@@ -229,6 +229,13 @@ async fn under_sentinel_a_frozen_primary_is_left_and_so_is_a_dead_sentinel() {
     cluster.redis.sentinels[0].kill().await;
     let primary = &cluster.redis.nodes[cluster.redis.owner_of(FIRST_LEASE).await];
     assert_nothing_is_lost(&scheduler, &worker, async { primary.signal(SIGSTOP) }).await;
+}
+
+#[tokio::test]
+async fn under_sentinel_a_dead_primary_is_named() {
+    let (mut cluster, scheduler, _) = Cluster::ready_on(SetUp { failover_ms: 60_000, ..SetUp::SENTINEL }).await;
+    cluster.redis.nodes[0].kill().await;
+    scheduler.is_unready_for(&format!("its primary 127.0.0.1:{} cannot be reached", cluster.redis.nodes[0].port)).await;
 }
 
 #[tokio::test]

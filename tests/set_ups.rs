@@ -110,6 +110,15 @@ async fn published_triggers_outlast_the_nats_server_that_confirmed_them() {
     until("an empty stream", async || cluster.nats.stream().await.is_some_and(|it| it.state.messages == 0)).await;
 }
 
+#[tokio::test]
+async fn a_nats_cluster_that_has_lost_most_of_its_servers_is_reported() {
+    let (mut cluster, scheduler, _) = Cluster::ready_on(SetUp::STANDALONE.with_nats_cluster()).await;
+    join_all(cluster.nats.nodes[1..].iter_mut().map(Node::kill)).await;
+    assert_has(scheduler.is_unready_for("the stream has no leader").await, "most of them up");
+    join_all(cluster.nats.nodes[1..].iter_mut().map(Node::start)).await;
+    scheduler.is_ready().await;
+}
+
 /// nats-server 2.9 brings a deleted consumer back from the disk of a server that was down, which in a work queue bars all others.
 #[tokio::test]
 async fn a_nats_server_that_missed_a_change_of_readers_can_lead_the_stream() {

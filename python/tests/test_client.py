@@ -72,5 +72,7 @@ def test_bad_arguments_are_refused() -> None:
         Client().set_timer("job", "key", at=datetime(2099, 1, 1))
     with pytest.raises(TypeError, match="give a datetime"):
         Client().set_timer("job", "key", at="2099-01-01T00:00:00Z")
+    with pytest.raises(TypeError, match="is not a run's id"):
+        Client().run(None)
     with pytest.raises(TypeError, match="is not text"):
         Client().cancel_timer("job", 1001)

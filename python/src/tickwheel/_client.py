@@ -92,7 +92,9 @@ class Client:
 
     def run(self, run_id: str) -> Run:
         """Reads a run as it is now."""
-        answer = self._request("GET", f"runs/{checked_name('the run', run_id)}?tasks=false", {}, {})
+        if not isinstance(run_id, str) or not run_id:
+            raise TypeError(f"{run_id!r} is not a run's id; give the `run` of a trigger, or of a timer that has fired")
+        answer = self._request("GET", f"runs/{quote(run_id, safe='')}?tasks=false", {}, {})
         return Run(answer["id"], answer["state"], answer.get("result"), answer.get("reason"))
 
     def timer(self, job: str, key: str) -> Timer:

@@ -71,6 +71,9 @@ async fn check(services: &Services, may_change: bool) -> Result<()> {
         true => jetstream.get_or_create_stream(wanted.clone()).await.map_err(|cause| unusable(&cause))?,
         false => jetstream.get_stream(&name).await.map_err(|cause| unusable(&cause))?,
     };
+    if is_cluster && stream.cached_info().cluster.as_ref().is_some_and(|it| it.leader.is_none()) {
+        return Err(unusable(&"the stream has no leader"));
+    }
     let found = &stream.cached_info().config;
     if found.retention != wanted.retention {
         bail!(
@@ -162,7 +165,7 @@ pub(crate) async fn wait_for_published(services: &Services, job: &Name) -> Resul
         }
     };
     tokio::time::timeout(RECHECK * 2, waiting).await.ok().flatten().ok_or_else(|| {
-        let why = "messages published for this job have to go first, and are held up";
+        let why = "what was published for this job has to go first, and NATS does not say that it has";
         RefusalKind::Unavailable.because(format!("nothing was done, as {why}; `tickwheel status` says why"))
     })
 }

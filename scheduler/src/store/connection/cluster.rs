@@ -59,20 +59,29 @@ struct ToCluster {
     replicas: Mutex<HashMap<String, (Instant, u32)>>,
 }
 
+/// The nodes that have a key, as their primary knows them.
+struct Shard {
+    primary: String,
+    replicas: u32,
+}
+
 impl ToCluster {
-    async fn count_replicas(&self, key: &str) -> RedisResult<u32> {
+    async fn shard(&self, key: &str) -> RedisResult<Shard> {
         let mut ask = redis::pipe();
         ask.cmd("CLUSTER").arg("SLOTS").cmd("INFO").arg("replication");
         let (ranges, info): (Vec<Vec<Value>>, InfoDict) = typed(self.at_primary(key, &ask).await?)?;
         let slot = Some(Slot::for_key(key));
         let has_key = |first, last| (first as u16..=last as u16).any(|number| Slot::new(number) == slot);
-        let listed = ranges.iter().find_map(|range| match range.as_slice() {
-            [Value::Int(first), Value::Int(last), _primary, replicas @ ..] if has_key(*first, *last) => Some(replicas),
+        let shard = ranges.iter().find_map(|range| match range.as_slice() {
+            [Value::Int(first), Value::Int(last), Value::Array(node), listed @ ..] if has_key(*first, *last) => {
+                let address = node.iter().take(2).map(|part| typed::<String>(part.clone()).unwrap_or_default());
+                // One that has just made its first copy is not listed yet.
+                let replicas = replicas_in_step(&info).max(listed.len() as u32);
+                Some(Shard { primary: Vec::from_iter(address).join(":"), replicas })
+            }
             _ => None,
         });
-        let listed = listed.ok_or_else(|| failure("no primary has the slot; `redis-cli --cluster check` says more"))?;
-        // One that has just made its first copy is not listed yet.
-        Ok(replicas_in_step(&info).max(listed.len() as u32))
+        shard.ok_or_else(|| failure("no primary has the slot; `redis-cli --cluster check` says more"))
     }
 }
 
@@ -94,13 +103,17 @@ impl Link for ToCluster {
         .boxed()
     }
 
+    fn primary_of<'a>(&'a self, key: &'a str) -> Answer<'a, String> {
+        async { Ok(self.shard(key).await?.primary) }.boxed()
+    }
+
     fn replicas_needed<'a>(&'a self, key: &'a str) -> Answer<'a, u32> {
         async {
             let (now, last) = (Instant::now(), self.replicas.lock().await.get(key).copied());
             if let Some((_, count)) = last.filter(|&(counted_at, _)| now < counted_at + RECOUNT_AFTER) {
                 return Ok(count);
             }
-            let count = self.count_replicas(key).await?;
+            let count = self.shard(key).await?.replicas;
             self.replicas.lock().await.insert(key.to_owned(), (now, count));
             Ok(count)
         }

@@ -66,6 +66,11 @@ pub(crate) trait Link: Send + Sync {
         Box::pin(async { Ok(0) })
     }
 
+    /// How to name the primary that has `key` to an operator.
+    fn primary_of<'a>(&'a self, _key: &'a str) -> Answer<'a, String> {
+        Box::pin(async { Ok("the primary".to_owned()) })
+    }
+
     /// Fails if a write that is on so many replicas may still be missing from one that has been promoted.
     fn check_copies(&self, _copies: u32) -> Answer<'_, ()> {
         Box::pin(async { Ok(()) })
@@ -167,7 +172,8 @@ impl Connection {
                 }
                 (true, copies) if copies < needed => Err(failure(format!(
                     "a write has reached {copies} of the {needed} replicas that could be promoted; if it lasts, mend or \
-                     stop the one that does not keep up"
+                     stop the one that `INFO replication` on {} lacks or shows with a lag",
+                    link.primary_of(key).await?
                 ))),
                 (true, copies) => link.check_copies(copies).await.map(|()| true),
                 (false, _) => Ok(false),

@@ -115,7 +115,12 @@ impl Finder {
     }
 
     async fn dial(&self, (host, port): &Address) -> RedisResult<MultiplexedConnection> {
-        standalone::connect(&self.dialer.client(host, *port)?).await
+        standalone::connect(&self.dialer.client(host, *port)?).await.map_err(|cause| match cause.is_io_error() {
+            true => failure(format!(
+                "its primary {host}:{port} cannot be reached ({cause}); if it is down, the Sentinels will replace it"
+            )),
+            false => cause,
+        })
     }
 }
 
@@ -197,6 +202,10 @@ impl Link for ToPrimary {
 
     fn replicas_needed<'a>(&'a self, _key: &'a str) -> Answer<'a, u32> {
         async { Ok(self.with_known(|known| known.replicas).unwrap_or(0)) }.boxed()
+    }
+
+    fn primary_of<'a>(&'a self, _key: &'a str) -> Answer<'a, String> {
+        async { Ok(format!("{}:{}", self.address.0, self.address.1)) }.boxed()
     }
 
     fn review<'a>(&'a self, info: &'a InfoDict) -> BoxFuture<'a, ()> {
