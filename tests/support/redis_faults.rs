@@ -48,8 +48,16 @@ impl Redis {
     /// Has a replica take over from a primary that is well, as an operator would.
     pub async fn fail_over(&self, primary: usize) {
         if let Some(sentinel) = self.sentinels.first() {
-            let command = ["SENTINEL", "FAILOVER", "main"];
-            until("a replica to promote", async || self.try_ask::<()>(sentinel, &command).await.is_ok()).await;
+            // It refuses while it has no replica to promote, and gives up if another Sentinel demotes that again.
+            let has_switched = async || {
+                let named: (String, u16) =
+                    self.try_ask(sentinel, &["SENTINEL", "GET-MASTER-ADDR-BY-NAME", "main"]).await.unwrap();
+                if named.1 == self.nodes[primary].port {
+                    let _asked_again = self.try_ask::<()>(sentinel, &["SENTINEL", "FAILOVER", "main"]).await;
+                }
+                named.1 != self.nodes[primary].port
+            };
+            until("a promoted replica", has_switched).await;
         } else {
             self.tell(&self.nodes[self.replicas_of(primary).await[0]], &["CLUSTER", "FAILOVER"]).await;
         }
