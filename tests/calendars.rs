@@ -29,8 +29,9 @@ async fn a_change_reaches_every_job_at_once_and_never_fires_for_the_past() {
 
     let opened_at = Timestamp::now();
     put(&schedulers[0], "office", json!({ "base": "holidays", "working_days": [today] })).await;
+    let surely_open_at = Timestamp::now();
     for name in (0..8).map(|index| format!("job-{index}")) {
-        worker.reaches(&name, Timestamp::now()).await;
+        worker.reaches(&name, surely_open_at).await;
         let runs = schedulers[0].runs(&name).await;
         assert_accounted(&runs, TICK);
         let skipped: Vec<_> = runs.iter().filter(|run| run.state == RunState::Skipped).collect();

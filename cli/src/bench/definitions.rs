@@ -11,7 +11,7 @@ use super::{
     meter::{CpuMeter, memory_mib, peak_mib},
     node::now_ms,
     rig::{Rig, wait_for},
-    rounded, seconds_for, sleep_until,
+    rounded, seconds_for,
 };
 
 /// By then a job that was used has left the scheduler's memory.
@@ -99,7 +99,6 @@ async fn takeover(rig: &mut Rig) -> Result<f64> {
     let probe: Name = "probe".parse().map_err(anyhow::Error::msg)?;
     rig.put([(probe.clone(), 0)], &JobSpec { every: Some(Interval::Elapsed(Span(100))), ..handled_by("note") }).await?;
     let killed = rig.kill_holder_of(&probe).await?;
-    sleep_until(killed as i64 + 3000).await;
     let fires = finish(rig).await?.0.into_iter().filter(|fire| fire.1 as f64 > killed);
     let resumed = fires.map(|fire| fire.2).reduce(f64::min).context("nothing fired after the takeover")?;
     Ok(rounded((resumed - killed) / 1e3, 2))

@@ -11,6 +11,7 @@ use tickwheel_common::{
     api::{JobView, ReplicaView, Status, Totals},
     job::{Job, JobSpec},
     nats::NatsUrl,
+    run::Run,
 };
 use tickwheel_servers::{Endpoint, Server, free_port, random_secret};
 use tickwheel_worker::process_group::ProcessGroup;
@@ -227,7 +228,8 @@ impl Rig {
         }
     }
 
-    /// Starts a second scheduler and, once the two share the partitions, kills the holder of `job`. Returns when.
+    /// Starts a second scheduler and, once the two share the partitions, kills the holder of `job`. Returns when that
+    /// was, as soon as a later run of the job has succeeded.
     pub async fn kill_holder_of(&mut self, job: &Name) -> Result<f64> {
         let first = self.client.clone();
         self.add_scheduler().await?;
@@ -237,7 +239,13 @@ impl Rig {
             self.client = first;
         }
         self.schedulers.retain(|replica| replica.child.id() != holder);
-        Ok(now_ms())
+        let (killed, path) = (now_ms(), format!("jobs/{job}/runs"));
+        let has_resumed = async || {
+            let newest: Vec<Run> = self.client.get(&path, &[("state", "succeeded"), ("limit", "1")]).await?;
+            Ok(newest.iter().any(|run| run.scheduled_at.0 as f64 > killed))
+        };
+        ensure!(wait_for(Duration::from_mins(1), has_resumed).await?, "nothing ran after the takeover");
+        Ok(killed)
     }
 
     pub async fn ask_redis<T: redis::FromRedisValue>(&self, pipeline: &redis::Pipeline) -> Result<T> {

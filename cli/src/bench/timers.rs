@@ -111,7 +111,6 @@ pub async fn backlog(rig: &mut Rig, n: u32) -> Result<Value> {
     };
     rig.client.set_timers(job.as_str(), (0..1000).map(probe).collect()).await?;
     let killed = rig.kill_holder_of(&job).await?;
-    sleep_until(killed as i64 + 4000).await;
     let (fires, counts) = finish(rig).await?;
     let after_kill = fires.iter().filter(|fire| fire.0 >= 2 * n && fire.0 != NEIGHBOUR && fire.1 as f64 > killed);
     let resumed = after_kill.map(|fire| fire.2).reduce(f64::min).context("no timer fired after the takeover")?;
